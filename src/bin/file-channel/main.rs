@@ -1,0 +1,3 @@
+//! The `file-channel` command.
+
+fn main() {}

@@ -1,0 +1,170 @@
+//! The transactional interface that every kind of channel offers.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::{Event, Result, Stats};
+
+/// A queue of events that is read and written in transactions.
+///
+/// The trait is object safe, so channels of different kinds fit in one `Vec<Box<dyn Channel>>`.
+///
+/// ```
+/// use file_channel::{Channel, Event, FileChannel, Result};
+///
+/// fn send(channel: &dyn Channel, text: &'static str) -> Result<()> {
+///     let mut tx = channel.begin()?;
+///     tx.put(Event::new(text))?;
+///     tx.commit()?;
+///     Ok(())
+/// }
+///
+/// # let dir = tempfile::tempdir()?;
+/// let channel = FileChannel::open(&dir)?;
+/// send(&channel, "hello")?;
+/// assert_eq!(channel.stats().events, 1);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub trait Channel: Send + Sync {
+    /// Begins a transaction. A thread may have one open on each channel.
+    fn begin(&self) -> Result<Box<dyn Transaction>>;
+
+    /// The committed value of a cursor.
+    fn cursor(&self, name: &str) -> Result<Option<Bytes>>;
+
+    /// What the channel holds, and its counters.
+    fn stats(&self) -> Stats;
+
+    /// Closes the channel for every clone. Waiting calls wake with
+    /// [`Error::Closed`](crate::Error::Closed), and open transactions can no longer commit.
+    fn close(&self) -> Result<()>;
+}
+
+/// Puts, takes and cursor changes that count together or not at all. Dropping it rolls back.
+///
+/// A call that is refused leaves the transaction as it was, and usable.
+pub trait Transaction {
+    /// Adds an event, waiting up to `keep-alive` for room.
+    fn put(&mut self, event: Event) -> Result<()> {
+        self.put_batch(std::slice::from_ref(&event))
+    }
+
+    /// Adds all of these events or none, waiting up to `keep-alive` for room.
+    fn put_batch(&mut self, events: &[Event]) -> Result<()>;
+
+    /// Takes the oldest available event, or gives `None` at once if there is none.
+    fn take(&mut self) -> Result<Option<Event>> {
+        Ok(self.take_batch(Take::events(1))?.pop())
+    }
+
+    /// Takes the oldest available event, waiting for one up to `timeout`, or for ever with `None`.
+    fn take_wait(&mut self, timeout: Option<Duration>) -> Result<Option<Event>> {
+        Ok(self.take_batch(Take::events(1).wait(timeout.unwrap_or(Duration::MAX)))?.pop())
+    }
+
+    /// Takes the oldest available events, as many as `take` and the transaction capacity allow.
+    ///
+    /// It waits only while there is no event at all, never to fill the batch.
+    fn take_batch(&mut self, take: Take) -> Result<Vec<Event>>;
+
+    /// Keeps the first `count` events taken so far, and returns the rest to the head of the queue.
+    fn keep_first(&mut self, count: usize);
+
+    /// Sets a cursor when this transaction commits.
+    fn set_cursor(&mut self, name: &str, value: &[u8]) -> Result<()>;
+
+    /// Removes a cursor when this transaction commits.
+    fn remove_cursor(&mut self, name: &str) -> Result<()>;
+
+    /// Lets this transaction commit only if the cursor then holds `value`, or is absent for
+    /// `None`. With [`set_cursor`](Self::set_cursor) this is a compare-and-set.
+    fn expect_cursor(&mut self, name: &str, value: Option<&[u8]>) -> Result<()>;
+
+    /// Commits. After an error other than [`CommitUnknown`](crate::Error::CommitUnknown), the
+    /// transaction has been rolled back.
+    fn commit(self: Box<Self>) -> Result<Receipt>;
+
+    /// Forgets the puts, and returns the events taken to the head of the queue.
+    fn rollback(self: Box<Self>) -> Result<()>;
+}
+
+/// The bounds of a batch take.
+///
+/// ```
+/// use file_channel::Take;
+/// use std::time::Duration;
+///
+/// let take = Take::events(500).bytes(1 << 20).wait(Duration::from_secs(1));
+/// assert_eq!(take.max_events, 500);
+/// ```
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Take {
+    /// The most events in the batch.
+    pub max_events: usize,
+    /// The most [bytes](Event::size) in the batch. A first event that is larger comes alone.
+    pub max_bytes: u64,
+    /// How long to wait for the first event. [`Duration::MAX`] is for ever.
+    pub wait: Duration,
+}
+
+impl Take {
+    /// Up to `max_events` events of any size, without waiting.
+    pub const fn events(max_events: usize) -> Self {
+        Self { max_events, max_bytes: u64::MAX, wait: Duration::ZERO }
+    }
+
+    /// Also bounds the batch in bytes.
+    #[must_use]
+    pub const fn bytes(self, max_bytes: u64) -> Self {
+        Self { max_bytes, ..self }
+    }
+
+    /// Waits this long for the first event.
+    #[must_use]
+    pub const fn wait(self, wait: Duration) -> Self {
+        Self { wait, ..self }
+    }
+}
+
+/// What a commit stored.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Receipt {
+    /// The ids given to the events that were put, in order. Empty if there were none.
+    pub ids: Range<u64>,
+}
+
+impl Receipt {
+    /// The receipt of a commit whose puts got these ids.
+    pub const fn new(ids: Range<u64>) -> Self {
+        Self { ids }
+    }
+}
+
+macro_rules! forward_channel {
+    ($($pointer:ty),*) => {$(
+        impl<C: Channel + ?Sized> Channel for $pointer {
+            fn begin(&self) -> Result<Box<dyn Transaction>> {
+                C::begin(self)
+            }
+
+            fn cursor(&self, name: &str) -> Result<Option<Bytes>> {
+                C::cursor(self, name)
+            }
+
+            fn stats(&self) -> Stats {
+                C::stats(self)
+            }
+
+            fn close(&self) -> Result<()> {
+                C::close(self)
+            }
+        }
+    )*};
+}
+
+forward_channel!(&C, Box<C>, Arc<C>);

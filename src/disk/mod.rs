@@ -1,0 +1,138 @@
+//! The one seam through which all of a channel's I/O goes.
+
+mod real;
+
+use std::ffi::OsString;
+use std::fmt::Debug;
+use std::io::{self, IoSlice};
+use std::path::Path;
+
+pub use real::RealDisk;
+
+/// A file system.
+///
+/// A change to a directory (a create, a rename, a removal) is durable only after
+/// [`sync_dir`](Self::sync_dir), and a change to a file's bytes or length only after
+/// [`DiskFile::sync`]. A missing path gives [`io::ErrorKind::NotFound`], and a lack of space
+/// [`io::ErrorKind::StorageFull`].
+pub trait Disk: Debug + Send + Sync {
+    /// Creates a directory whose parent exists. Gives `AlreadyExists` if the name is taken.
+    fn create_dir(&self, dir: &Path) -> io::Result<()>;
+
+    /// Lists a directory, in no particular order.
+    fn list(&self, dir: &Path) -> io::Result<Vec<DirEntry>>;
+
+    /// Opens a file.
+    fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Box<dyn DiskFile>>;
+
+    /// The whole content of a file that nothing changes while the result is alive.
+    fn map(&self, path: &Path) -> io::Result<Box<dyn AsRef<[u8]>>>;
+
+    /// Renames a file within its directory, replacing any file named `to`.
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+
+    /// Removes a file's name. Its space is freed once it is no longer open.
+    fn remove(&self, path: &Path) -> io::Result<()>;
+
+    /// Makes a directory's entries durable.
+    fn sync_dir(&self, dir: &Path) -> io::Result<()>;
+
+    /// The bytes that this process may still allocate in `dir`.
+    fn free_space(&self, dir: &Path) -> io::Result<u64>;
+
+    /// Locks a directory until the result is dropped or the process ends. Gives `WouldBlock` at
+    /// once if a lock that conflicts is held, by this process too. Writes nothing.
+    fn lock(&self, dir: &Path, mode: LockMode) -> io::Result<DirLock>;
+}
+
+/// An open file, read and written by position.
+#[expect(clippy::len_without_is_empty, reason = "a file's length is a system call")]
+pub trait DiskFile: Send + Sync {
+    /// Reads some bytes, maybe fewer than there are. Gives 0 at the end of the file.
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
+
+    /// Writes some of the bytes in `parts`, in order, and gives how many.
+    fn write_at(&self, parts: &[IoSlice<'_>], offset: u64) -> io::Result<usize>;
+
+    /// Makes the file's bytes and length durable.
+    ///
+    /// After a failure, bytes written earlier may be readable and yet never reach the disk, even
+    /// though a later sync succeeds. Only writing them again mends that.
+    fn sync(&self) -> io::Result<()>;
+
+    /// The file's length.
+    fn len(&self) -> io::Result<u64>;
+
+    /// Makes the file at least `len` long, with space set aside so that no write below `len` fails
+    /// for the lack of it. New bytes read as zero. A failure may leave part of the growth.
+    fn allocate(&self, len: u64) -> io::Result<()>;
+
+    /// Cuts the file to `len`, which is no more than its length.
+    fn truncate(&self, len: u64) -> io::Result<()>;
+
+    /// Fills `buffer`, or as much of it as the file has, and gives how much that was.
+    fn read_full_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        let mut filled = 0;
+        while filled < buffer.len() {
+            match self.read_at(&mut buffer[filled..], offset + filled as u64) {
+                Ok(0) => break,
+                Ok(count) => filled += count,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(filled)
+    }
+
+    /// Writes every byte of `parts`.
+    fn write_all_at(&self, mut parts: &mut [IoSlice<'_>], mut offset: u64) -> io::Result<()> {
+        IoSlice::advance_slices(&mut parts, 0);
+        while !parts.is_empty() {
+            match self.write_at(parts, offset) {
+                Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+                Ok(count) => {
+                    IoSlice::advance_slices(&mut parts, count);
+                    offset += count as u64;
+                }
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// One name in a directory.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub struct DirEntry {
+    /// The name, without the directory.
+    pub name: OsString,
+    /// The file's length, or 0 for a directory.
+    pub len: u64,
+}
+
+/// How to open a file.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OpenMode {
+    /// To read. It must exist.
+    Read,
+    /// To read and write. It must exist.
+    Write,
+    /// To read and write. It is created if it is missing, and never emptied.
+    Create,
+}
+
+/// Whom a directory lock keeps out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LockMode {
+    /// Everyone else.
+    Exclusive,
+    /// Only an exclusive lock.
+    Shared,
+}
+
+/// Holds a directory lock until it is dropped.
+pub type DirLock = Box<dyn Send + Sync>;

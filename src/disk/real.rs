@@ -1,0 +1,136 @@
+//! The operating system's file system. Every system-specific call of the library is here.
+
+use std::fs::{self, File};
+use std::io::{self, IoSlice};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use super::{DirEntry, DirLock, Disk, DiskFile, LockMode, OpenMode};
+
+/// The operating system's file system.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct RealDisk;
+
+impl Disk for RealDisk {
+    fn create_dir(&self, dir: &Path) -> io::Result<()> {
+        fs::create_dir(dir)
+    }
+
+    fn list(&self, dir: &Path) -> io::Result<Vec<DirEntry>> {
+        let mut entries = Vec::new();
+        for entry in fs::read_dir(dir)? {
+            let entry = entry?;
+            let len = match fs::metadata(entry.path()) {
+                Ok(metadata) if metadata.is_dir() => 0,
+                Ok(metadata) => metadata.len(),
+                // A running channel renames and removes files under a reader's feet.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                Err(error) => return Err(error),
+            };
+            entries.push(DirEntry { name: entry.file_name(), len });
+        }
+        Ok(entries)
+    }
+
+    fn open(&self, path: &Path, mode: OpenMode) -> io::Result<Box<dyn DiskFile>> {
+        let file = File::options()
+            .read(true)
+            .write(mode != OpenMode::Read)
+            .create(mode == OpenMode::Create)
+            .open(path)?;
+        Ok(Box::new(RealFile(file)))
+    }
+
+    #[expect(unsafe_code)]
+    fn map(&self, path: &Path) -> io::Result<Box<dyn AsRef<[u8]>>> {
+        let file = File::open(path)?;
+        // SAFETY: the map is read-only, and the one caller holds the directory's exclusive lock and
+        // drops the map before it writes, so nothing changes or shortens the file meanwhile.
+        Ok(Box::new(unsafe { memmap2::Mmap::map(&file)? }))
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        fs::rename(from, to)
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        fs::remove_file(path)
+    }
+
+    fn sync_dir(&self, dir: &Path) -> io::Result<()> {
+        File::open(dir)?.sync_all()
+    }
+
+    fn free_space(&self, dir: &Path) -> io::Result<u64> {
+        fs2::available_space(dir)
+    }
+
+    // Locking the directory itself needs no free inode, works on a read-only disk, and leaves no
+    // lock file that someone could delete to let a second writer in.
+    fn lock(&self, dir: &Path, mode: LockMode) -> io::Result<DirLock> {
+        let handle = File::open(dir)?;
+        match mode {
+            LockMode::Exclusive => fs2::FileExt::try_lock_exclusive(&handle)?,
+            LockMode::Shared => fs2::FileExt::try_lock_shared(&handle)?,
+        }
+        Ok(Box::new(Flock(handle)))
+    }
+}
+
+struct Flock(File);
+
+impl Drop for Flock {
+    fn drop(&mut self) {
+        // Closing alone would leave the lock with a child that is between fork and exec.
+        let _ = fs2::FileExt::unlock(&self.0);
+    }
+}
+
+struct RealFile(File);
+
+impl DiskFile for RealFile {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        self.0.read_at(buffer, offset)
+    }
+
+    fn write_at(&self, parts: &[IoSlice<'_>], offset: u64) -> io::Result<usize> {
+        match parts {
+            [only] => self.0.write_at(only, offset),
+            _ => Ok(rustix::io::pwritev(&self.0, parts, offset)?),
+        }
+    }
+
+    // The standard library makes this `fdatasync` on Linux and `F_FULLFSYNC` on macOS.
+    fn sync(&self) -> io::Result<()> {
+        self.0.sync_data()
+    }
+
+    fn len(&self) -> io::Result<u64> {
+        Ok(self.0.metadata()?.len())
+    }
+
+    fn allocate(&self, len: u64) -> io::Result<()> {
+        let current = self.len()?;
+        if len <= current {
+            return Ok(());
+        }
+        #[cfg(target_os = "linux")]
+        {
+            use rustix::fs::{FallocateFlags, fallocate};
+            let grow = || fallocate(&self.0, FallocateFlags::empty(), current, len - current);
+            match rustix::io::retry_on_intr(grow) {
+                Err(rustix::io::Errno::OPNOTSUPP | rustix::io::Errno::NOSYS) => {}
+                result => return Ok(result?),
+            }
+        }
+        static ZEROS: [u8; 64 << 10] = [0; 64 << 10];
+        (current..len).step_by(ZEROS.len()).try_for_each(|offset| {
+            let count = (len - offset).min(ZEROS.len() as u64);
+            self.0.write_all_at(&ZEROS[..count as usize], offset)
+        })
+    }
+
+    fn truncate(&self, len: u64) -> io::Result<()> {
+        self.0.set_len(len)
+    }
+}

@@ -1,0 +1,253 @@
+//! Everything that can go wrong, sorted by what the caller should do about it.
+
+use std::fmt;
+use std::io;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+/// The result of a channel operation.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why an operation failed.
+///
+/// After any error but [`CommitUnknown`](Self::CommitUnknown), the operation had no effect.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The channel holds as much as it may. Retry once events have been taken.
+    #[error("the channel is full ({limit}): take events from it, or raise the limit")]
+    Full {
+        /// The limit that was reached.
+        limit: Limit,
+    },
+
+    /// The file system has no room, or less than `min-free-space`. Retry later.
+    #[error(
+        "too little free space at {}: take events, free some space, or lower min-free-space",
+        path.display()
+    )]
+    DiskFull {
+        /// Where space was wanted.
+        path: PathBuf,
+    },
+
+    /// The event can never be stored with these settings.
+    #[error("an event of {size} bytes can never fit ({limit}): split it, or raise the limit")]
+    EventTooLarge {
+        /// The event's [size](crate::Event::size).
+        size: u64,
+        /// The limit that it exceeds.
+        limit: Limit,
+    },
+
+    /// The transaction can never hold more. Commit it and begin another.
+    #[error("the transaction can hold no more ({limit}): commit it, or use smaller batches")]
+    TransactionFull {
+        /// The limit that was reached.
+        limit: Limit,
+    },
+
+    /// A transaction on a file channel either puts or takes. It is still usable.
+    #[error("cannot {attempted} here: a transaction puts or takes, never both; finish it first")]
+    MixedTransaction {
+        /// `"put"` or `"take"`.
+        attempted: &'static str,
+    },
+
+    /// This thread already has a transaction open on this channel.
+    #[error("this thread already has a transaction on the channel: commit or roll it back first")]
+    TransactionOpen,
+
+    /// A cursor did not hold the expected value, so the transaction was rolled back.
+    #[error("the cursor {name:?} does not hold the expected value: read it again and retry")]
+    CursorConflict {
+        /// The cursor's name.
+        name: String,
+    },
+
+    /// No prepared transaction has this xid. It may have been decided already.
+    #[error("no transaction is prepared as {xid:?}: `file-channel status` lists those that are")]
+    NotPrepared {
+        /// The xid that was asked for.
+        xid: String,
+    },
+
+    /// An argument is outside its stated limits.
+    #[error("{reason}")]
+    InvalidArgument {
+        /// What is wrong with it, and what would be right.
+        reason: String,
+    },
+
+    /// A setting is unknown or has a bad value.
+    #[error("{}bad setting {key:?}: {reason}", prefix(origin))]
+    InvalidSetting {
+        /// The setting's name.
+        key: String,
+        /// What is wrong with it, and what would be right.
+        reason: String,
+        /// The file and line, if it came from a file.
+        origin: Option<String>,
+    },
+
+    /// Another process, or another channel in this one, has the directory open.
+    #[error("{} is in use by {}: wait for it to finish, or stop it", dir.display(), owner(*pid))]
+    Locked {
+        /// The channel's directory.
+        dir: PathBuf,
+        /// The owner's process id, if it could be recorded.
+        pid: Option<u32>,
+    },
+
+    /// The directory does not exist, or holds something other than a channel.
+    #[error("{} is not a channel: {reason}", dir.display())]
+    NotAChannel {
+        /// The directory.
+        dir: PathBuf,
+        /// What was found instead, and what to do.
+        reason: String,
+    },
+
+    /// The channel was written by a later release. It has been left untouched.
+    #[error(
+        "{} has format version {found}, and this release reads up to version {supported}: \
+         upgrade file-channel",
+        file.display()
+    )]
+    UnsupportedVersion {
+        /// The file that says so.
+        file: PathBuf,
+        /// Its format version.
+        found: u32,
+        /// The latest version that this release reads.
+        supported: u32,
+    },
+
+    /// The channel has been closed, or reopened since this transaction began.
+    #[error("the channel is closed: open it again and begin a new transaction")]
+    Closed,
+
+    /// Stored bytes are damaged or missing.
+    #[error(
+        "{} is damaged at offset {offset}: {problem}; {}. \
+         Run `file-channel repair` on the channel, or set on-damage=skip",
+        file.display(),
+        affected(events)
+    )]
+    Corrupt {
+        /// The damaged or missing file.
+        file: PathBuf,
+        /// Where in it the damage starts.
+        offset: u64,
+        /// The ids of the events affected: empty if none is, `None` if that cannot be told.
+        events: Option<Range<u64>>,
+        /// What is wrong there.
+        problem: String,
+    },
+
+    /// A write or sync failed during the commit: all of it counts, or none. The channel refuses
+    /// further writes until it is reopened; a cursor in the transaction then tells which.
+    #[error("the commit may or may not have been stored: {cause}. Reopen the channel")]
+    CommitUnknown {
+        /// The failure.
+        cause: Arc<Error>,
+    },
+
+    /// An earlier write or sync failed, so nothing more is written until the channel is reopened.
+    #[error("writes are refused after an earlier failure: {cause}. Reopen the channel")]
+    ReopenNeeded {
+        /// The earlier failure.
+        cause: Arc<Error>,
+    },
+
+    /// A system call failed.
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io {
+        /// What was being done, such as `"read"`.
+        action: &'static str,
+        /// The file or directory.
+        path: PathBuf,
+        /// What the system said.
+        cause: Arc<io::Error>,
+    },
+}
+
+impl Error {
+    /// Wraps a failed system call. A lack of space becomes [`DiskFull`](Self::DiskFull).
+    pub fn io(action: &'static str, path: impl AsRef<Path>, cause: io::Error) -> Self {
+        let path = path.as_ref().to_owned();
+        match cause.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::DiskFull { path },
+            _ => Self::Io { action, path, cause: Arc::new(cause) },
+        }
+    }
+
+    /// Whether the same call may succeed later, once there is room.
+    pub fn is_full(&self) -> bool {
+        matches!(self, Self::Full { .. } | Self::DiskFull { .. })
+    }
+
+    pub(crate) fn invalid(reason: impl Into<String>) -> Self {
+        Self::InvalidArgument { reason: reason.into() }
+    }
+
+    pub(crate) fn is_not_found(&self) -> bool {
+        matches!(self, Self::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
+    }
+}
+
+/// Names the action and the path of a failed system call.
+pub(crate) trait IoContext<T> {
+    fn at(self, action: &'static str, path: &Path) -> Result<T>;
+}
+
+impl<T> IoContext<T> for io::Result<T> {
+    fn at(self, action: &'static str, path: &Path) -> Result<T> {
+        self.map_err(|cause| Error::io(action, path, cause))
+    }
+}
+
+/// A limit, by the name of its setting.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limit {
+    /// The setting, such as `"capacity"`.
+    pub name: &'static str,
+    /// Its value, in events or bytes.
+    pub value: u64,
+}
+
+impl Limit {
+    /// The limit `name`, set to `value`.
+    pub const fn new(name: &'static str, value: u64) -> Self {
+        Self { name, value }
+    }
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} = {}", self.name, self.value)
+    }
+}
+
+fn prefix(origin: &Option<String>) -> String {
+    origin.as_ref().map_or_else(String::new, |origin| format!("{origin}: "))
+}
+
+fn owner(pid: Option<u32>) -> String {
+    pid.map_or_else(|| "another process".to_owned(), |pid| format!("process {pid}"))
+}
+
+/// Says in words which events some damage affects.
+pub(crate) fn affected(events: &Option<Range<u64>>) -> String {
+    match events {
+        None => "which events are affected cannot be told".to_owned(),
+        Some(ids) if ids.is_empty() => "no event is affected".to_owned(),
+        Some(ids) if ids.end - ids.start == 1 => format!("event {} is affected", ids.start),
+        Some(ids) => {
+            let count = ids.end - ids.start;
+            format!("{count} events are affected, ids {} to {}", ids.start, ids.end - 1)
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! The unit that a channel carries.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use bytes::Bytes;
+
+use crate::wire::{Reader, Writer};
+
+/// A body of arbitrary bytes with optional text headers.
+///
+/// Cloning is cheap. A taken event shares the block that it was read in, so keeping one small
+/// event for long keeps that whole block in memory: copy the body to let the block go.
+///
+/// Two events are equal when their bodies and headers are, whatever their ids.
+///
+/// ```
+/// use file_channel::Event;
+///
+/// let event = Event::new("disk full").with_header("host", "a");
+/// assert_eq!(event.body(), b"disk full");
+/// assert_eq!(event.header("host"), Some("a"));
+/// assert_eq!(event.id(), None);
+/// ```
+#[derive(Clone, Default)]
+pub struct Event {
+    body: Bytes,
+    /// Names and values as the log stores them, so that neither put nor take converts them.
+    headers: Bytes,
+    id: Option<u64>,
+}
+
+impl Event {
+    /// An event with this body and no headers.
+    #[inline]
+    pub fn new(body: impl Into<Bytes>) -> Self {
+        Self { body: body.into(), headers: Bytes::new(), id: None }
+    }
+
+    /// Sets a header, replacing any of the same name.
+    #[must_use]
+    pub fn with_header(self, name: impl AsRef<str>, value: impl AsRef<str>) -> Self {
+        self.with_headers([(name, value)])
+    }
+
+    /// Sets many headers at once. Of two with the same name, the later wins.
+    #[must_use]
+    pub fn with_headers<N, V>(mut self, headers: impl IntoIterator<Item = (N, V)>) -> Self
+    where
+        N: AsRef<str>,
+        V: AsRef<str>,
+    {
+        let added: Vec<(N, V)> = headers.into_iter().collect();
+        let mut merged: BTreeMap<&str, &str> = self.headers().collect();
+        merged.extend(added.iter().map(|(name, value)| (name.as_ref(), value.as_ref())));
+        let mut encoded = Vec::new();
+        for (name, value) in merged {
+            encoded.bytes(name.as_bytes());
+            encoded.bytes(value.as_bytes());
+        }
+        self.headers = encoded.into();
+        self
+    }
+
+    /// Replaces the body. Cloning a template and calling this shares its headers without a copy.
+    #[must_use]
+    #[inline]
+    pub fn with_body(mut self, body: impl Into<Bytes>) -> Self {
+        self.body = body.into();
+        self
+    }
+
+    /// Sets the id. For implementations of [`Channel`](crate::Channel): a put ignores it.
+    #[must_use]
+    #[inline]
+    pub fn with_id(mut self, id: u64) -> Self {
+        self.id = Some(id);
+        self
+    }
+
+    /// The body.
+    #[inline]
+    pub fn body(&self) -> &[u8] {
+        &self.body
+    }
+
+    /// The body, without a copy.
+    pub fn into_body(self) -> Bytes {
+        self.body
+    }
+
+    /// The value of the header `name`.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers().find(|(candidate, _)| *candidate == name).map(|(_, value)| value)
+    }
+
+    /// Every header, sorted by name.
+    #[inline]
+    pub fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
+        let mut reader = Reader::new(&self.headers);
+        std::iter::from_fn(move || Some((reader.text()?, reader.text()?)))
+    }
+
+    /// The id that the channel gave this event, if it came out of one.
+    ///
+    /// Ids rise in commit order and are never reused, but may have gaps.
+    #[inline]
+    pub fn id(&self) -> Option<u64> {
+        self.id
+    }
+
+    /// The bytes that count against limits: the body, the headers' names and values, and the
+    /// length stored before each name and value (one byte for a text under 128 bytes).
+    #[inline]
+    pub fn size(&self) -> u64 {
+        (self.body.len() + self.headers.len()) as u64
+    }
+
+    pub(crate) fn encoded_headers(&self) -> &[u8] {
+        &self.headers
+    }
+
+    /// Rebuilds an event from stored parts, or gives `None` if the headers are malformed.
+    #[inline]
+    pub(crate) fn from_stored(id: u64, headers: Bytes, body: Bytes) -> Option<Self> {
+        let mut reader = Reader::new(&headers);
+        while !reader.is_empty() {
+            reader.text()?;
+            reader.text()?;
+        }
+        Some(Self { body, headers, id: Some(id) })
+    }
+}
+
+impl PartialEq for Event {
+    fn eq(&self, other: &Self) -> bool {
+        self.body == other.body && self.headers == other.headers
+    }
+}
+
+impl Eq for Event {}
+
+impl fmt::Debug for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Event")
+            .field("id", &self.id)
+            .field("headers", &self.headers().collect::<BTreeMap<_, _>>())
+            .field("body", &self.body)
+            .finish()
+    }
+}

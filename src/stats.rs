@@ -1,0 +1,132 @@
+//! What a channel holds, and what it has done since it was opened.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+/// A channel's gauges and counters at one moment. Counters start from zero at each open.
+#[derive(Debug, Clone, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// Committed events held, those in open and prepared takes included.
+    pub events: u64,
+    /// Events that a take could have now.
+    pub available: u64,
+    /// Events in open and prepared takes.
+    pub takes_in_flight: u64,
+    /// Events in open and prepared puts. They count against `capacity`, but not in `events`.
+    pub puts_in_flight: u64,
+    /// Bytes that the held events occupy. On disk this includes the records between them.
+    pub bytes: u64,
+    /// The `capacity` setting.
+    pub capacity: Option<u64>,
+    /// Events offered to a put, refused ones included.
+    pub put_attempts: u64,
+    /// Events whose put committed.
+    pub puts: u64,
+    /// Events handed to a take, plus the takes that gave none.
+    pub take_attempts: u64,
+    /// Events whose take committed.
+    pub takes: u64,
+    /// Events removed without a take: by `drop-oldest`, by an operator, or as damaged.
+    pub dropped: u64,
+    /// Puts and their commits that failed on I/O.
+    pub put_errors: u64,
+    /// Takes and their commits that failed on I/O or damage.
+    pub take_errors: u64,
+    /// Whether the channel works.
+    pub health: Health,
+    /// What only a channel with files has.
+    pub file: Option<FileStats>,
+}
+
+impl Stats {
+    /// How much of `capacity` is used, where 1 is full. `None` without a capacity.
+    pub fn fill(&self) -> Option<f64> {
+        self.capacity.map(|capacity| (self.events + self.puts_in_flight) as f64 / capacity as f64)
+    }
+}
+
+/// Whether a channel works.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Health {
+    /// Open and working.
+    #[default]
+    Healthy,
+    /// A take has met damage, and stops there until it is repaired. Puts still work.
+    Damaged,
+    /// A write or sync has failed. Nothing is written until a reopen.
+    Failed,
+    /// Closed.
+    Closed,
+}
+
+/// The part of [`Stats`] that is about files.
+#[derive(Debug, Clone, Default, PartialEq)]
+#[non_exhaustive]
+pub struct FileStats {
+    /// Bytes in the channel's files, the spare and the reserve included.
+    pub disk_bytes: u64,
+    /// The number of data files.
+    pub data_files: u64,
+    /// The oldest data file, and why it cannot be reclaimed yet.
+    pub oldest_file: Option<(PathBuf, FileHolder)>,
+    /// The time since the oldest held event was committed.
+    pub oldest_event_age: Option<Duration>,
+    /// Events ever removed without a take. Unlike the counters, these survive restarts.
+    pub totals: Totals,
+    /// Syncs of data files.
+    pub syncs: u64,
+    /// Transactions committed, prepared or decided.
+    pub commits: u64,
+    /// The groups that those commits were written in.
+    pub groups: u64,
+    /// The time that those commits took together, each from its call until it was durable.
+    pub commit_time: Duration,
+    /// The time that the slowest took.
+    pub slowest_commit: Duration,
+    /// Checkpoints written.
+    pub checkpoints: u64,
+    /// Checkpoints that could not be written. That only makes the next open slower.
+    pub checkpoint_errors: u64,
+}
+
+impl FileStats {
+    /// The mean number of commits that shared a write and its sync.
+    pub fn group_size(&self) -> Option<f64> {
+        (self.groups > 0).then(|| self.commits as f64 / self.groups as f64)
+    }
+
+    /// The mean time that a commit took.
+    pub fn commit_latency(&self) -> Option<Duration> {
+        (self.commits > 0).then(|| self.commit_time.div_f64(self.commits as f64))
+    }
+}
+
+/// Why a data file is still needed.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FileHolder {
+    /// It holds events that wait to be taken.
+    Backlog,
+    /// Its oldest event is in a take that is still open.
+    OpenTake,
+    /// It holds the early part of a large put that is still open.
+    OpenPut,
+    /// It holds events of the prepared transaction with this xid.
+    Prepared(String),
+    /// It is being written, or names the directories of the files that are.
+    Writer,
+}
+
+/// Events removed without a take, over a channel's whole life.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Totals {
+    /// Dropped by `when-full=drop-oldest` or by an operator.
+    pub dropped: u64,
+    /// Damaged, and skipped under `on-damage=skip`.
+    pub skipped: u64,
+    /// Damaged, and removed by a repair.
+    pub repaired: u64,
+}
