@@ -5,6 +5,8 @@ mod disk;
 mod error;
 mod event;
 mod stats;
+#[cfg(feature = "testing")]
+pub mod testing;
 mod wire;
 
 pub use bytes::Bytes;

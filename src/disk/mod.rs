@@ -1,6 +1,8 @@
 //! The one seam through which all of a channel's I/O goes.
 
 mod real;
+#[cfg(feature = "testing")]
+pub mod sim;
 
 use std::ffi::OsString;
 use std::fmt::Debug;

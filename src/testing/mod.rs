@@ -1,0 +1,8 @@
+//! Tools for testing programs that use a channel. Needs the `testing` feature.
+//!
+//! Open a channel on a [`SimDisk`], run your program, cut the power, and check what a restart
+//! finds. `examples/crash_test.rs` does so after every I/O step of a small program. For faults of
+//! your own, implement [`Disk`] around a [`SimDisk`] or the [`RealDisk`].
+
+pub use crate::disk::sim::{Counters, Fault, Loss, Op, SimDisk, Step};
+pub use crate::disk::{DirEntry, DirLock, Disk, DiskFile, LockMode, OpenMode, RealDisk};
