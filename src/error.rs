@@ -178,7 +178,10 @@ impl Error {
     pub fn io(action: &'static str, path: impl AsRef<Path>, cause: io::Error) -> Self {
         let path = path.as_ref().to_owned();
         match cause.kind() {
-            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => Self::DiskFull { path },
+            // Whatever made a sync fail, it must not look like something to retry.
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded if action != "sync" => {
+                Self::DiskFull { path }
+            }
             _ => Self::Io { action, path, cause: Arc::new(cause) },
         }
     }
@@ -192,8 +195,16 @@ impl Error {
         Self::InvalidArgument { reason: reason.into() }
     }
 
-    pub(crate) fn is_not_found(&self) -> bool {
-        matches!(self, Self::Io { cause, .. } if cause.kind() == io::ErrorKind::NotFound)
+    /// For a write that was made on the side of a put or take: the caller has committed nothing.
+    pub(crate) fn outside_commit(self) -> Self {
+        match self {
+            Self::CommitUnknown { cause } => Self::ReopenNeeded { cause },
+            other => other,
+        }
+    }
+
+    pub(crate) fn is_failed_sync(&self) -> bool {
+        matches!(self, Self::Io { action: "sync", .. })
     }
 }
 

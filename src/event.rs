@@ -116,6 +116,10 @@ impl Event {
         (self.body.len() + self.headers.len()) as u64
     }
 
+    pub(crate) fn without_id(self) -> Self {
+        Self { id: None, ..self }
+    }
+
     pub(crate) fn encoded_headers(&self) -> &[u8] {
         &self.headers
     }

@@ -1,17 +1,57 @@
 //! A durable, transactional, write-ahead-log queue.
+//!
+//! A [`FileChannel`] keeps [`Event`]s in a directory. Producers put them and consumers take them,
+//! both in [`Transaction`]s: once a commit returns, it survives a power cut, and events whose take
+//! was never committed come again.
+//!
+//! ```
+//! use file_channel::{Channel, Error, Event, FileChannel, Transaction};
+//!
+//! # let dir = tempfile::tempdir()?;
+//! let channel = FileChannel::open(&dir)?; // creates or recovers
+//!
+//! let mut tx = channel.begin()?;
+//! tx.put(Event::new("hello").with_header("host", "a"))?;
+//! assert!(matches!(tx.take(), Err(Error::MixedTransaction { .. })));
+//! tx.commit()?; // durable
+//!
+//! let mut tx = channel.begin()?;
+//! let event = tx.take()?.expect("one event is queued");
+//! assert_eq!(event.body(), b"hello");
+//! tx.rollback()?; // the event is at the head again
+//!
+//! assert_eq!(channel.stats().available, 1);
+//! channel.close()?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! [`FileOptions`] has the settings, [`Error`] says what to do about each failure, and [`inspect`]
+//! looks into a directory or repairs it. Warnings go to [`tracing`].
 
 mod channel;
+mod cursor;
 mod disk;
 mod error;
 mod event;
+mod file;
+pub mod inspect;
+mod log;
+mod settings;
 mod stats;
+mod sync;
 #[cfg(feature = "testing")]
 pub mod testing;
+mod thread_bound;
 mod wire;
 
 pub use bytes::Bytes;
 
 pub use channel::{Channel, Receipt, Take, Transaction};
+pub use cursor::RESERVED_CURSOR_PREFIX;
 pub use error::{Error, Limit, Result};
 pub use event::Event;
+pub use file::{FileBackedTransaction, FileChannel, FileOptions, Prepared};
+pub use log::Recovery;
+pub use log::damage::{Damage, TornTail};
+pub use settings::{OnDamage, SyncPolicy, WhenFull};
 pub use stats::{FileHolder, FileStats, Health, Stats, Totals};

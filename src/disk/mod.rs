@@ -7,7 +7,7 @@ pub mod sim;
 use std::ffi::OsString;
 use std::fmt::Debug;
 use std::io::{self, IoSlice};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub use real::RealDisk;
 
@@ -18,6 +18,11 @@ pub use real::RealDisk;
 /// [`DiskFile::sync`]. A missing path gives [`io::ErrorKind::NotFound`], and a lack of space
 /// [`io::ErrorKind::StorageFull`].
 pub trait Disk: Debug + Send + Sync {
+    /// A form of `path` that goes on meaning the same if the working directory changes.
+    fn resolve(&self, path: &Path) -> PathBuf {
+        path.to_owned()
+    }
+
     /// Creates a directory whose parent exists. Gives `AlreadyExists` if the name is taken.
     fn create_dir(&self, dir: &Path) -> io::Result<()>;
 

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, IoSlice};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{DirEntry, DirLock, Disk, DiskFile, LockMode, OpenMode};
 
@@ -12,6 +12,10 @@ use super::{DirEntry, DirLock, Disk, DiskFile, LockMode, OpenMode};
 pub struct RealDisk;
 
 impl Disk for RealDisk {
+    fn resolve(&self, path: &Path) -> PathBuf {
+        std::path::absolute(path).unwrap_or_else(|_| path.to_owned())
+    }
+
     fn create_dir(&self, dir: &Path) -> io::Result<()> {
         fs::create_dir(dir)
     }

@@ -1,0 +1,64 @@
+//! The cursor changes and conditions that a transaction collects.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+
+use crate::{Error, Limit, Result};
+
+/// Names that start with this belong to the crate's own sources, sinks and processor.
+pub const RESERVED_CURSOR_PREFIX: &str = "file-channel/";
+
+const MAX_NAME_LEN: usize = 255;
+const MAX_VALUE_LEN: usize = 4096;
+pub(crate) const MAX_CURSORS: Limit = Limit::new("cursors", 4096);
+pub(crate) const MAX_CURSOR_BYTES: Limit = Limit::new("bytes in cursors", 256 << 10);
+
+/// Values by name, where `None` stands for no such cursor.
+pub(crate) type CursorValues = BTreeMap<String, Option<Bytes>>;
+
+#[derive(Debug, Default)]
+pub(crate) struct CursorEdits {
+    pub changes: CursorValues,
+    pub expectations: CursorValues,
+}
+
+impl CursorEdits {
+    pub fn is_empty(&self) -> bool {
+        self.changes.is_empty() && self.expectations.is_empty()
+    }
+
+    /// Sets the cursor, or removes it for `None`.
+    pub fn change(&mut self, name: &str, value: Option<&[u8]>) -> Result<()> {
+        insert(&mut self.changes, name, value)
+    }
+
+    pub fn expect(&mut self, name: &str, value: Option<&[u8]>) -> Result<()> {
+        insert(&mut self.expectations, name, value)
+    }
+}
+
+fn insert(values: &mut CursorValues, name: &str, value: Option<&[u8]>) -> Result<()> {
+    check_name("a cursor's name", name)?;
+    check_value("a cursor's value", value.unwrap_or_default())?;
+    if values.len() as u64 >= MAX_CURSORS.value && !values.contains_key(name) {
+        return Err(Error::TransactionFull { limit: MAX_CURSORS });
+    }
+    values.insert(name.to_owned(), value.map(Bytes::copy_from_slice));
+    Ok(())
+}
+
+/// Checks a cursor's name or an xid.
+pub(crate) fn check_name(what: &str, name: &str) -> Result<()> {
+    if (1..=MAX_NAME_LEN).contains(&name.len()) {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("{what} must have 1 to {MAX_NAME_LEN} bytes, not {}", name.len())))
+}
+
+pub(crate) fn check_value(what: &str, value: &[u8]) -> Result<()> {
+    if value.len() <= MAX_VALUE_LEN {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("{what} may have {MAX_VALUE_LEN} bytes, not {}", value.len())))
+}

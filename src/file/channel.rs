@@ -1,0 +1,180 @@
+//! The handle on an open file channel.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::owned::OwnedTransaction;
+use super::{FileBackedTransaction, FileOptions};
+use crate::disk::{Disk, RealDisk};
+use crate::log::directory::is_sign_of_channel;
+use crate::log::format::record::DiscardReason;
+use crate::log::{Log, OpenPlan};
+use crate::sync::{Mutex, RwLock};
+use crate::thread_bound::ThreadBound;
+use crate::{Channel, Error, Recovery, Result, Stats, Transaction};
+
+/// A durable queue in a directory.
+///
+/// Clones share the channel and may go to other threads. Dropping the last one closes it.
+///
+/// ```
+/// use file_channel::{Channel, Event, FileChannel, Transaction};
+///
+/// # let dir = tempfile::tempdir()?;
+/// let channel = FileChannel::open(&dir)?;
+/// let mut tx = channel.begin()?;
+/// tx.put(Event::new("hello"))?;
+/// tx.commit()?; // survives a power cut from here on
+/// channel.close()?;
+///
+/// let channel = FileChannel::open(&dir)?;
+/// let mut tx = channel.begin()?;
+/// assert_eq!(tx.take()?, Some(Event::new("hello")));
+/// tx.commit()?; // until here, a crash would deliver it again
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct FileChannel {
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    plan: OpenPlan,
+    current: RwLock<(Arc<Log>, Recovery)>,
+    /// Orders closes and reopens.
+    switching: Mutex<()>,
+}
+
+impl FileChannel {
+    /// Creates or recovers the channel in `dir`, with the settings of its `channel.toml` if it has
+    /// one. The directory stays locked until the channel closes.
+    pub fn open(dir: impl AsRef<Path>) -> Result<Self> {
+        Self::options().open(dir)
+    }
+
+    /// Starts choosing settings.
+    pub fn options() -> FileOptions {
+        FileOptions::default()
+    }
+
+    /// Whether a channel has been created in `dir`.
+    pub fn exists(dir: impl AsRef<Path>) -> bool {
+        RealDisk.list(dir.as_ref()).is_ok_and(|entries| entries.iter().any(is_sign_of_channel))
+    }
+
+    pub(super) fn start(plan: OpenPlan) -> Result<Self> {
+        let current = RwLock::new(Log::open(&plan)?);
+        // A reopen that finds the directory gone must not pass off a new channel as the old one.
+        let plan = OpenPlan { may_create: false, ..plan };
+        Ok(Self { shared: Arc::new(Shared { plan, current, switching: Mutex::new(()) }) })
+    }
+
+    /// Begins a transaction. A thread may have one open on each channel.
+    pub fn begin(&self) -> Result<FileBackedTransaction> {
+        let bound = ThreadBound::claim(Arc::as_ptr(&self.shared))?;
+        Ok(FileBackedTransaction::new(self.begin_owned()?, bound))
+    }
+
+    pub(crate) fn begin_owned(&self) -> Result<OwnedTransaction> {
+        let log = self.log();
+        log.check_open()?;
+        Ok(OwnedTransaction::new(self.clone(), log))
+    }
+
+    /// Closes the channel if it is open, and recovers it for every clone. This is the way on after
+    /// [`Error::CommitUnknown`]. Transactions that were open fail with [`Error::Closed`].
+    pub fn reopen(&self) -> Result<()> {
+        let _switching = self.shared.switching.lock();
+        // Whatever closing a failed log has to say, recovery is the answer to it.
+        let _ = self.log().close();
+        let reopened = Log::open(&self.shared.plan)?;
+        *self.shared.current.write() = reopened;
+        Ok(())
+    }
+
+    /// What the last open or reopen found and did.
+    pub fn recovery(&self) -> Recovery {
+        self.shared.current.read().1.clone()
+    }
+
+    /// The random id that the channel got when it was created, as 32 hexadecimal digits.
+    pub fn id(&self) -> String {
+        self.log().channel.to_string()
+    }
+
+    /// Every cursor, with its committed value.
+    pub fn cursors(&self) -> Result<BTreeMap<String, Bytes>> {
+        self.log().cursors()
+    }
+
+    /// Makes every commit so far durable, and writes a checkpoint so that the next open has nothing
+    /// to replay. The channel also does this by itself.
+    pub fn checkpoint(&self) -> Result<()> {
+        self.log().checkpoint()
+    }
+
+    /// Durably removes up to `count` of the oldest events that no transaction holds, without
+    /// reading them. Gives how many that were.
+    pub fn drop_oldest(&self, count: u64) -> Result<u64> {
+        self.log().discard_oldest(count, DiscardReason::Dropped, true)
+    }
+
+    /// The `max-event-size` in force.
+    pub fn max_event_size(&self) -> u64 {
+        self.shared.plan.settings.max_event_size
+    }
+
+    /// The `transaction-capacity` in force.
+    pub fn transaction_capacity(&self) -> usize {
+        self.shared.plan.settings.transaction_capacity as usize
+    }
+
+    /// The `keep-alive` in force.
+    pub fn keep_alive(&self) -> Duration {
+        self.shared.plan.settings.keep_alive
+    }
+
+    pub(crate) fn log(&self) -> Arc<Log> {
+        self.shared.current.read().0.clone()
+    }
+}
+
+impl Channel for FileChannel {
+    fn begin(&self) -> Result<Box<dyn Transaction>> {
+        Ok(Box::new(self.begin()?))
+    }
+
+    fn cursor(&self, name: &str) -> Result<Option<Bytes>> {
+        self.log().cursor(name)
+    }
+
+    fn stats(&self) -> Stats {
+        self.log().stats()
+    }
+
+    fn close(&self) -> Result<()> {
+        let _switching = self.shared.switching.lock();
+        self.log().close()
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        match self.current.get_mut().0.close() {
+            // Whoever was writing when the log failed has been told.
+            Ok(()) | Err(Error::ReopenNeeded { .. }) => {}
+            Err(error) => tracing::warn!("could not close {}: {error}", self.plan.dir.display()),
+        }
+    }
+}
+
+impl fmt::Debug for FileChannel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("FileChannel").field("dir", &self.shared.plan.dir).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,169 @@
+//! Choosing a file channel's settings.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::FileChannel;
+use crate::disk::{Disk, RealDisk};
+use crate::log::OpenPlan;
+use crate::settings::{Setting, Settings, read_settings_file};
+use crate::{OnDamage, Result, SyncPolicy, WhenFull};
+
+/// How to open a [`FileChannel`].
+///
+/// Each setting overrides the same key in the directory's `channel.toml`, for this run only. A
+/// value outside its limits is refused by [`open`](Self::open). New limits bind only new puts: what
+/// is stored already always opens and drains.
+///
+/// ```
+/// use file_channel::{FileChannel, SyncPolicy};
+/// use std::time::Duration;
+///
+/// # let dir = tempfile::tempdir()?;
+/// let channel = FileChannel::options()
+///     .capacity(1_000)
+///     .sync(SyncPolicy::Interval(Duration::from_secs(1)))
+///     .set("max-bytes", "1GiB")?
+///     .open(&dir)?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct FileOptions {
+    defaults: Vec<Setting>,
+    overrides: Vec<Setting>,
+    disk: Arc<dyn Disk>,
+    may_create: bool,
+    has_chores_thread: bool,
+}
+
+impl Default for FileOptions {
+    fn default() -> Self {
+        Self {
+            defaults: Vec::new(),
+            overrides: Vec::new(),
+            disk: Arc::new(RealDisk),
+            may_create: true,
+            has_chores_thread: true,
+        }
+    }
+}
+
+impl FileOptions {
+    /// The most events held, open and prepared transactions included. No limit by default.
+    pub fn capacity(self, events: u64) -> Self {
+        self.with(Setting::Capacity(Some(events)))
+    }
+
+    /// The most bytes on disk, spare and reserve included; 16 MiB at least. No limit by default.
+    pub fn max_bytes(self, bytes: u64) -> Self {
+        self.with(Setting::MaxBytes(Some(bytes)))
+    }
+
+    /// Puts are refused while the file system has less free space than this. 256 MiB by default.
+    pub fn min_free_space(self, bytes: u64) -> Self {
+        self.with(Setting::MinFreeSpace(bytes))
+    }
+
+    /// How long a put waits for room; [`Duration::MAX`] is for ever. 3 seconds by default.
+    pub fn keep_alive(self, wait: Duration) -> Self {
+        self.with(Setting::KeepAlive(wait))
+    }
+
+    /// Whether a put to a full channel waits, which is the default, or drops the oldest events.
+    pub fn when_full(self, policy: WhenFull) -> Self {
+        self.with(Setting::WhenFull(policy))
+    }
+
+    /// The most events in one transaction. 10,000 by default.
+    pub fn transaction_capacity(self, events: usize) -> Self {
+        self.with(Setting::TransactionCapacity(events as u64))
+    }
+
+    /// The largest [size](crate::Event::size) of an event; 1 GiB at most. 64 MiB by default.
+    pub fn max_event_size(self, bytes: u64) -> Self {
+        self.with(Setting::MaxEventSize(bytes))
+    }
+
+    /// The size at which data files rotate, from 4 KiB to 2 GiB. 64 MiB by default.
+    pub fn max_file_size(self, bytes: u64) -> Self {
+        self.with(Setting::MaxFileSize(bytes))
+    }
+
+    /// When commits reach the disk. By default, before they return.
+    pub fn sync(self, policy: SyncPolicy) -> Self {
+        self.with(Setting::Sync(policy))
+    }
+
+    /// The longest time between checkpoints while the log grows. 30 seconds by default.
+    pub fn checkpoint_interval(self, interval: Duration) -> Self {
+        self.with(Setting::CheckpointInterval(interval))
+    }
+
+    /// Whether damage stops the channel, which is the default, or is skipped.
+    pub fn on_damage(self, policy: OnDamage) -> Self {
+        self.with(Setting::OnDamage(policy))
+    }
+
+    /// Further directories for data files. A relative path starts at the channel's directory.
+    /// By default, those of the last run.
+    pub fn data_dirs(self, dirs: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
+        self.with(Setting::DataDirs(dirs.into_iter().map(Into::into).collect()))
+    }
+
+    /// Sets any setting from text, as `channel.toml` spells it.
+    pub fn set(self, key: &str, value: &str) -> Result<Self> {
+        Setting::parse(key, value).map(|setting| self.with(setting))
+    }
+
+    /// Like [`set`](Self::set), except that `channel.toml` wins.
+    pub fn set_default(mut self, key: &str, value: &str) -> Result<Self> {
+        self.defaults.push(Setting::parse(key, value)?);
+        Ok(self)
+    }
+
+    /// Whether a missing or empty directory becomes a channel, which is the default, or gives
+    /// [`Error::NotAChannel`](crate::Error::NotAChannel).
+    pub fn create(self, may_create: bool) -> Self {
+        Self { may_create, ..self }
+    }
+
+    /// Sends all I/O to `disk`.
+    #[cfg(feature = "testing")]
+    pub fn disk(self, disk: impl Disk + 'static) -> Self {
+        Self { disk: Arc::new(disk), ..self }
+    }
+
+    /// Does the channel's chores inside commits, and nothing by time. The same calls from one
+    /// thread then always make the same sequence of I/O.
+    #[cfg(feature = "testing")]
+    pub fn without_background_thread(self) -> Self {
+        Self { has_chores_thread: false, ..self }
+    }
+
+    /// Creates or recovers the channel in `dir`, and locks the directory.
+    pub fn open(&self, dir: impl AsRef<Path>) -> Result<FileChannel> {
+        FileChannel::start(self.plan(dir.as_ref())?)
+    }
+
+    pub(crate) fn plan(&self, dir: &Path) -> Result<OpenPlan> {
+        let from_file = read_settings_file(&*self.disk, dir)?;
+        let mut settings = Settings::default();
+        for setting in self.defaults.iter().chain(&from_file).chain(&self.overrides) {
+            settings.apply(setting.clone())?;
+        }
+        Ok(OpenPlan {
+            disk: self.disk.clone(),
+            dir: self.disk.resolve(dir),
+            settings,
+            may_create: self.may_create,
+            has_chores_thread: self.has_chores_thread,
+        })
+    }
+
+    fn with(mut self, setting: Setting) -> Self {
+        self.overrides.push(setting);
+        self
+    }
+}

@@ -1,0 +1,323 @@
+//! A transaction as an owned value that may move between threads.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::FileChannel;
+use crate::cursor::{CursorEdits, CursorValues};
+use crate::log::format::events::{EventEncoder, stored_len};
+use crate::log::format::record::{
+    ANONYMOUS, CursorChange, Extent, Label, Records, Taken, TxId, Verdict,
+};
+use crate::log::reader::Batch;
+use crate::log::{Appended, Log, Request, Reservation};
+use crate::sync::Deadline;
+use crate::{Error, Event, Limit, Receipt, Result, SyncPolicy, Take};
+
+/// Past this, a transaction writes its events to the log ahead of its commit.
+const MAX_BUFFERED: u64 = 4 << 20;
+/// Bounds the size of a commit record.
+const MAX_EXTENTS: Limit = Limit::new("frames in a transaction", 1 << 16);
+/// Reserved once per transaction, for a frame's header and records.
+const FRAME_OVERHEAD: u64 = 96;
+
+/// Dropping it gives back everything that it holds.
+pub(crate) struct OwnedTransaction {
+    log: Arc<Log>,
+    /// Keeps the channel open.
+    _channel: FileChannel,
+    pub keep_alive: Duration,
+    pub cursors: CursorEdits,
+
+    tx: TxId,
+    has_streamed: bool,
+    encoder: EventEncoder,
+    extents: Vec<Extent>,
+    reserved: Reservation,
+
+    batch: Batch,
+    taken_count: usize,
+}
+
+impl OwnedTransaction {
+    pub(super) fn new(channel: FileChannel, log: Arc<Log>) -> Self {
+        Self {
+            keep_alive: log.settings.keep_alive,
+            log,
+            _channel: channel,
+            cursors: CursorEdits::default(),
+            tx: ANONYMOUS,
+            has_streamed: false,
+            encoder: EventEncoder::new(Vec::new()),
+            extents: Vec::new(),
+            reserved: Reservation::default(),
+            batch: Batch::default(),
+            taken_count: 0,
+        }
+    }
+
+    /// How many events it puts, and how many it takes.
+    pub fn counts(&self) -> (u64, u64) {
+        (self.reserved.events, self.taken_count as u64)
+    }
+
+    pub fn put_batch(&mut self, events: &[Event]) -> Result<()> {
+        self.put_until(events, Deadline::After(self.keep_alive), &|| false)
+    }
+
+    pub(super) fn put_until(
+        &mut self,
+        events: &[Event],
+        deadline: Deadline,
+        is_cancelled: &dyn Fn() -> bool,
+    ) -> Result<()> {
+        if events.is_empty() {
+            return Ok(());
+        }
+        let wanted = self.measure(events).inspect_err(|_| {
+            self.log.count(|counters| counters.put_attempts += events.len() as u64);
+        })?;
+        let written: u64 = self.extents.iter().map(|extent| extent.bytes).sum();
+        let held = Reservation { bytes: self.reserved.bytes + written, ..self.reserved };
+        self.log.reserve(wanted, held, deadline, is_cancelled)?;
+        if self.encoder.bytes.len() as u64 + wanted.bytes <= self.buffer_limit() {
+            self.buffer(events, wanted);
+            return Ok(());
+        }
+        self.stream(events, wanted, deadline).map_err(|error| self.failed(error.outside_commit()))
+    }
+
+    /// Puts `events` only if that takes no waiting and no writing.
+    pub(super) fn try_put(&mut self, events: &[Event]) -> bool {
+        let wanted = self.measure(events).ok().filter(|wanted| wanted.bytes <= self.buffer_limit());
+        let granted = wanted.filter(|wanted| self.log.try_reserve(*wanted));
+        granted.map(|wanted| self.buffer(events, wanted)).is_some()
+    }
+
+    /// The room that `events` need, if this transaction may hold them at all.
+    fn measure(&self, events: &[Event]) -> Result<Reservation> {
+        let settings = &self.log.settings;
+        if self.taken_count > 0 {
+            return Err(Error::MixedTransaction { attempted: "put" });
+        }
+        let mut bytes = if self.reserved.events == 0 { FRAME_OVERHEAD } else { 0 };
+        for event in events {
+            if event.size() > settings.max_event_size {
+                let limit = Limit::new("max-event-size", settings.max_event_size);
+                return Err(Error::EventTooLarge { size: event.size(), limit });
+            }
+            bytes += stored_len(event);
+        }
+        if self.reserved.events + events.len() as u64 > settings.transaction_capacity {
+            return Err(self.at_capacity());
+        }
+        Ok(Reservation { events: events.len() as u64, bytes })
+    }
+
+    fn at_capacity(&self) -> Error {
+        let limit = Limit::new("transaction-capacity", self.log.settings.transaction_capacity);
+        Error::TransactionFull { limit }
+    }
+
+    fn buffer_limit(&self) -> u64 {
+        MAX_BUFFERED.min(self.log.settings.file_limit() / 2)
+    }
+
+    fn buffer(&mut self, events: &[Event], reserved: Reservation) {
+        self.reserved += reserved;
+        self.encoder.bytes.reserve(reserved.bytes as usize);
+        events.iter().for_each(|event| self.encoder.push(event));
+    }
+
+    /// Adds a batch that overflows the buffer. It gets frames of its own, so that a failure can
+    /// disown them and leave the transaction as it was.
+    fn stream(&mut self, events: &[Event], wanted: Reservation, deadline: Deadline) -> Result<()> {
+        self.flush(deadline).inspect_err(|_| self.log.release(wanted))?;
+        let (extents_before, reserved_before) = (self.extents.len(), self.reserved);
+        self.reserved += wanted;
+        let limit = self.buffer_limit();
+        let streamed = events.iter().try_for_each(|event| {
+            if self.encoder.bytes.len() as u64 + stored_len(event) > limit {
+                self.flush(deadline)?;
+            }
+            self.encoder.push(event);
+            Ok(())
+        });
+        if streamed.is_err() {
+            self.extents.truncate(extents_before);
+            self.encoder = EventEncoder::new(Vec::new());
+            let mut surplus = std::mem::replace(&mut self.reserved, reserved_before);
+            surplus -= reserved_before;
+            self.log.release(surplus);
+        }
+        streamed
+    }
+
+    /// Writes the buffered events as an extent.
+    fn flush(&mut self, deadline: Deadline) -> Result<()> {
+        let put = self.encoder.put;
+        if put.count == 0 {
+            return Ok(());
+        }
+        if self.extents.len() as u64 >= MAX_EXTENTS.value {
+            return Err(Error::TransactionFull { limit: MAX_EXTENTS });
+        }
+        let records = Records { put: Some(put), ..Verdict::Pending { tx: self.named() }.into() };
+        let bytes = self.encoder.bytes.len() as u64;
+        let mut request = Request::new(records, std::mem::take(&mut self.encoder.bytes), false);
+        request.reservation = Reservation { events: 0, bytes };
+        let (request, outcome) = self.log.submit_patiently(request, self.reserved.events, deadline);
+        self.encoder.bytes = request.events;
+        self.extents.push(Extent { position: outcome?.position, count: put.count, bytes });
+        self.has_streamed = true;
+        self.reserved -= request.reservation;
+        self.encoder = EventEncoder::new(std::mem::take(&mut self.encoder.bytes));
+        Ok(())
+    }
+
+    fn named(&mut self) -> TxId {
+        if self.tx == ANONYMOUS {
+            self.tx = self.log.new_tx_id();
+        }
+        self.tx
+    }
+
+    pub fn take_batch(&mut self, take: Take) -> Result<Vec<Event>> {
+        self.take_until(take, &|| false)
+    }
+
+    pub(super) fn take_until(
+        &mut self,
+        mut take: Take,
+        is_cancelled: &dyn Fn() -> bool,
+    ) -> Result<Vec<Event>> {
+        if self.reserved.events > 0 {
+            return Err(Error::MixedTransaction { attempted: "take" });
+        }
+        let room = self.log.settings.transaction_capacity as usize - self.taken_count;
+        if room == 0 {
+            return Err(self.at_capacity());
+        }
+        take.max_events = take.max_events.min(room);
+        self.batch.bytes = 0;
+        self.log.take(take, &mut self.batch, is_cancelled)?;
+        self.taken_count += self.batch.events.len();
+        Ok(std::mem::take(&mut self.batch.events))
+    }
+
+    pub fn keep_first(&mut self, count: usize) {
+        let (mut to_keep, mut returned) = (count as u64, Vec::new());
+        self.batch.taken.retain_mut(|Taken { ids, .. }| {
+            let kept = to_keep.min(ids.end - ids.start);
+            returned.push(ids.start + kept..ids.end);
+            (ids.end, to_keep) = (ids.start + kept, to_keep - kept);
+            kept > 0
+        });
+        if count < self.taken_count {
+            self.taken_count = count;
+            self.log.unclaim(returned);
+        }
+    }
+
+    pub fn commit(mut self) -> Result<Receipt> {
+        match self.commit_request()? {
+            Some(request) => self.submit(request).map(|appended| Receipt::new(appended.ids)),
+            None => Ok(Receipt::default()),
+        }
+    }
+
+    /// Commits without waiting. Another thread, or this one, calls `done` with the outcome.
+    pub(super) fn commit_detached(mut self, done: impl FnOnce(Result<Receipt>) + Send + 'static) {
+        match self.commit_request() {
+            Ok(Some(request)) => self.log.clone().submit_detached(request, move |mut request| {
+                let outcome = self.settle(request.outcome());
+                drop(self);
+                done(outcome.map(|appended| Receipt::new(appended.ids)));
+            }),
+            nothing_to_write => {
+                drop(self);
+                done(nothing_to_write.map(|_| Receipt::default()));
+            }
+        }
+    }
+
+    pub fn prepare(mut self, label: Label) -> Result<()> {
+        let (tx, extents) = (self.named(), self.extents.clone());
+        let request = self.request(Verdict::Prepare { tx, time_ms: 0, label, extents }, true);
+        self.submit(request).map(drop)
+    }
+
+    /// `None` if there is nothing to write.
+    fn commit_request(&mut self) -> Result<Option<Request>> {
+        if self.reserved.events == 0 && self.taken_count == 0 && self.cursors.is_empty() {
+            return self.log.check_open().map(|()| None);
+        }
+        let (tx, extents) = (self.tx, self.extents.clone());
+        let must_sync = self.log.settings.sync == SyncPolicy::Commit;
+        Ok(Some(self.request(Verdict::Commit { tx, time_ms: 0, first_id: 0, extents }, must_sync)))
+    }
+
+    fn request(&mut self, verdict: Verdict, must_sync: bool) -> Request {
+        let listed = |values: CursorValues| {
+            values.into_iter().map(|(name, value)| CursorChange { name, value }).collect()
+        };
+        let CursorEdits { changes, expectations } = std::mem::take(&mut self.cursors);
+        let put = Some(self.encoder.put).filter(|put| put.count > 0);
+        let records =
+            Records { put, takes: joined(&self.batch.taken), cursors: listed(changes), verdict };
+        let mut request = Request::new(records, std::mem::take(&mut self.encoder.bytes), must_sync);
+        (request.expectations, request.reservation) = (listed(expectations), self.reserved);
+        request
+    }
+
+    fn submit(&mut self, request: Request) -> Result<Appended> {
+        let deadline = Deadline::After(self.keep_alive);
+        let (_, outcome) = self.log.submit_patiently(request, self.reserved.events, deadline);
+        self.settle(outcome)
+    }
+
+    /// On success the log has taken over all that this transaction held.
+    fn settle(&mut self, outcome: Result<Appended>) -> Result<Appended> {
+        let appended = outcome.map_err(|error| self.failed(error))?;
+        (self.has_streamed, self.reserved) = (false, Reservation::default());
+        self.batch.taken.clear();
+        Ok(appended)
+    }
+
+    fn failed(&self, error: Error) -> Error {
+        if matches!(
+            error,
+            Error::Io { .. } | Error::CommitUnknown { .. } | Error::ReopenNeeded { .. }
+        ) {
+            self.log.count(|counters| match self.taken_count {
+                0 => counters.put_errors += 1,
+                _ => counters.take_errors += 1,
+            });
+        }
+        error
+    }
+}
+
+/// Joins ranges that touch. The later one's resume point serves for both.
+fn joined(taken: &[Taken]) -> Vec<Taken> {
+    let stretches = taken.chunk_by(|earlier, later| earlier.ids.end == later.ids.start);
+    let join = |stretch: &[Taken]| {
+        let (first, last) = (stretch.first()?, stretch.last()?);
+        Some(Taken { ids: first.ids.start..last.ids.end, resume: last.resume })
+    };
+    stretches.filter_map(join).collect()
+}
+
+impl Drop for OwnedTransaction {
+    fn drop(&mut self) {
+        if !self.batch.taken.is_empty() {
+            self.log.unclaim(self.batch.taken.drain(..).map(|taken| taken.ids));
+        }
+        if self.has_streamed {
+            // Frames that no commit lists are garbage with or without this record.
+            let _ =
+                self.log.append(Request::new(Verdict::Rollback { tx: self.tx }, Vec::new(), false));
+        }
+        self.log.release(self.reserved);
+    }
+}

@@ -1,0 +1,162 @@
+//! Listing the records in a channel's data files.
+
+use std::ops::{ControlFlow, Range};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use crate::disk::OpenMode;
+use crate::log::directory::data_file_name;
+use crate::log::format::Position;
+use crate::log::format::record::{CursorChange, DiscardReason, Verdict};
+use crate::log::replay::Replayed;
+use crate::log::scanner::{Frame, Scanner};
+use crate::{FileOptions, Result};
+
+/// One record of the log.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Record {
+    /// The data file.
+    pub file: PathBuf,
+    /// Where its frame starts. The records of one frame count together.
+    pub offset: u64,
+    /// `snapshot`, `put`, `take`, `cursor`, `commit`, `prepare`, `rollback`, `discard`, `open`,
+    /// `close` or `seal`; or `damage`, for bytes that are no record.
+    pub kind: &'static str,
+    /// What it says, for a person. It never holds an event's text.
+    pub detail: String,
+}
+
+type Described = (&'static str, String);
+
+/// Shows `visit` the records of every data file, oldest first, until it breaks.
+pub fn dump(
+    dir: impl AsRef<Path>,
+    options: &FileOptions,
+    mut visit: impl FnMut(Record) -> ControlFlow<()>,
+) -> Result<()> {
+    let (replayed, in_use) = super::glance(&options.plan(dir.as_ref())?)?;
+    let (mut scanner, tail) = (super::scanner(&replayed), replayed.state.position);
+    for (number, file) in
+        replayed.files.all().into_iter().filter(|(number, _)| *number <= tail.file)
+    {
+        let end =
+            if number == tail.file { tail } else { Position { file: number, offset: file.len } };
+        let (mut described, mut next) = describe_start(&replayed, &mut scanner, end)?;
+        let mut offset = 0;
+        loop {
+            // A file that the owner has reclaimed meanwhile is not damaged.
+            let is_gone =
+                || in_use && replayed.files.disk.open(&file.path, OpenMode::Read).is_err();
+            if described.iter().any(|(kind, _)| *kind == "damage") && is_gone() {
+                break;
+            }
+            for (kind, detail) in described {
+                if visit(Record { file: file.path.clone(), offset, kind, detail }).is_break() {
+                    return Ok(());
+                }
+            }
+            let Some(at) = next.filter(|at| *at < end) else { break };
+            (described, next) = describe_at(&mut scanner, at, end)?;
+            offset = at.offset;
+        }
+    }
+    Ok(())
+}
+
+/// Describes a file's snapshot, and says where its frames start.
+fn describe_start(
+    replayed: &Replayed,
+    scanner: &mut Scanner,
+    end: Position,
+) -> Result<(Vec<Described>, Option<Position>)> {
+    let start = replayed.files.read_start(end.file, true)?;
+    let mut described = Vec::new();
+    if !start.whole {
+        described.push(("damage", "a copy of the snapshot fails its checksum".to_owned()));
+    }
+    let Some(state) = start.state else {
+        return Ok((described, scanner.next_after(end.at(0), end.offset)?));
+    };
+    let (events, cursors, prepared) =
+        (state.queue.len(), state.cursors.len(), state.prepared.len());
+    let next_id = state.next_id;
+    let detail = format!("events={events} cursors={cursors} prepared={prepared} next-id={next_id}");
+    described.push(("snapshot", detail));
+    Ok((described, Some(state.position)))
+}
+
+/// Describes the frame at `at`, and says where the next one starts.
+fn describe_at(
+    scanner: &mut Scanner,
+    at: Position,
+    end: Position,
+) -> Result<(Vec<Described>, Option<Position>)> {
+    let Some(frame) = scanner.frame(at, end.offset)? else {
+        let next = scanner.next_after(at, end.offset)?;
+        let detail = match next {
+            Some(next) => format!("{} bytes are no frame", next.offset - at.offset),
+            None => "no frame from here to the end of the file".to_owned(),
+        };
+        return Ok((vec![("damage", detail)], next));
+    };
+    let mut described = describe_frame(&frame);
+    if !scanner.events(&frame.header, end.offset)?.1 {
+        described.push(("damage", "the frame's events fail their checksum".to_owned()));
+    }
+    let is_seal = matches!(frame.records.verdict, Verdict::Seal { .. });
+    Ok((described, Some(frame.header.end()).filter(|_| !is_seal)))
+}
+
+fn describe_frame(Frame { header, records }: &Frame) -> Vec<Described> {
+    let put = records.put.map(|put| {
+        let streamed = match records.verdict {
+            Verdict::Pending { tx } => format!(" ahead-of-tx={tx}"),
+            _ => String::new(),
+        };
+        ("put", format!("events={} bytes={}{streamed}", put.count, header.events.len))
+    });
+    let takes = records.takes.iter().map(|taken| ("take", format!("ids={}", span(&taken.ids))));
+    let cursors = records.cursors.iter().map(|CursorChange { name, value }| match value {
+        Some(value) => ("cursor", format!("name={name:?} bytes={}", value.len())),
+        None => ("cursor", format!("name={name:?} removed")),
+    });
+    let verdict = match &records.verdict {
+        Verdict::Commit { tx, time_ms, .. } => {
+            let ids = span(&records.committed_ids().unwrap_or_default());
+            Some(("commit", format!("tx={tx} new-ids={ids} time={}", time(*time_ms))))
+        }
+        Verdict::Prepare { tx, time_ms, label, .. } => {
+            Some(("prepare", format!("tx={tx} xid={:?} time={}", label.xid, time(*time_ms))))
+        }
+        Verdict::Rollback { tx } => Some(("rollback", format!("tx={tx}"))),
+        Verdict::Pending { .. } => None,
+        Verdict::Discard { reason } => {
+            let reason = match reason {
+                DiscardReason::Dropped => "dropped",
+                DiscardReason::Skipped => "skipped",
+                DiscardReason::Repaired => "repaired",
+            };
+            Some(("discard", format!("reason={reason}")))
+        }
+        Verdict::Open { next_id, skip, .. } => {
+            Some(("open", format!("epoch={:08x} next-id={}", header.epoch, next_id + skip)))
+        }
+        Verdict::Close { next_id } => Some(("close", format!("next-id={next_id}"))),
+        Verdict::Seal { next_file, .. } => {
+            Some(("seal", format!("next={}", data_file_name(*next_file))))
+        }
+    };
+    put.into_iter().chain(takes).chain(cursors).chain(verdict).collect()
+}
+
+fn span(ids: &Range<u64>) -> String {
+    if ids.is_empty() { "none".to_owned() } else { format!("{}-{}", ids.start, ids.end - 1) }
+}
+
+fn time(millis: u64) -> String {
+    // The last moment that RFC 3339 can spell.
+    const END_OF_9999_MS: u64 = 253_402_300_799_999;
+    let time = SystemTime::UNIX_EPOCH + Duration::from_millis(millis.min(END_OF_9999_MS));
+    humantime::format_rfc3339_millis(time).to_string()
+}

@@ -1,0 +1,58 @@
+//! What a channel holds.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use bytes::Bytes;
+
+use crate::log::describe;
+use crate::log::directory::{RESERVE, SPARE, owner_pid};
+use crate::{Damage, FileOptions, Health, Prepared, Result, Stats};
+
+/// A channel as its files show it.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Status {
+    /// The channel's [id](crate::FileChannel::id).
+    pub id: String,
+    /// Whether some process has it open.
+    pub in_use: bool,
+    /// That process, if it could be recorded.
+    pub owner_pid: Option<u32>,
+    /// The gauges. Counters and open transactions exist only inside the owner, and are zero here.
+    pub stats: Stats,
+    /// Every cursor, with its value.
+    pub cursors: BTreeMap<String, Bytes>,
+    /// The transactions in doubt, oldest first.
+    pub prepared: Vec<Prepared>,
+    /// Damage that an open would meet. Only [`verify`](super::verify()) reads the events too.
+    pub damage: Vec<Damage>,
+}
+
+/// Reads what the channel in `dir` holds.
+pub fn status(dir: impl AsRef<Path>, options: &FileOptions) -> Result<Status> {
+    let plan = options.plan(dir.as_ref())?;
+    let (replayed, in_use) = super::glance(&plan)?;
+    let (state, files) = (&replayed.state, &replayed.files);
+    let damage = [replayed.damage.clone(), replayed.missing_files()].concat();
+
+    let health = if damage.is_empty() { Health::Healthy } else { Health::Damaged };
+    let mut stats = Stats { capacity: plan.settings.capacity, health, ..Stats::default() };
+    describe(state, &state.prepared_takes(), None, files, &mut stats);
+    let dirs = state.dirs.iter().map(|dir| plan.dir.join(&dir.path)).chain([plan.dir.clone()]);
+    let entries = dirs.filter_map(|dir| plan.disk.list(&dir).ok()).flatten();
+    let blanks =
+        entries.filter(|entry| RESERVE.iter().chain([&SPARE]).any(|name| entry.name == *name));
+    stats.file.get_or_insert_default().disk_bytes =
+        files.sum(|_, len| len) + blanks.map(|entry| entry.len).sum::<u64>();
+
+    Ok(Status {
+        id: state.channel.to_string(),
+        in_use,
+        owner_pid: owner_pid(&*plan.disk, &plan.dir).filter(|_| in_use),
+        stats,
+        cursors: state.cursors.clone(),
+        prepared: state.prepared.iter().map(Prepared::from).collect(),
+        damage,
+    })
+}

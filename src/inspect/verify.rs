@@ -1,0 +1,117 @@
+//! Checking every byte that a channel needs.
+
+use std::path::Path;
+
+use crate::disk::LockMode;
+use crate::log::directory;
+use crate::log::discover::Scrutiny;
+use crate::log::reader::{BAD_FRAME, Batch, Fault};
+use crate::log::replay::Replayed;
+use crate::{Damage, FileOptions, Result, TornTail};
+
+/// What [`verify`] found. It is also the plan of a [`repair`](super::repair()), which removes
+/// exactly the events that the damage affects.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Verification {
+    /// The committed events that are intact.
+    pub events: u64,
+    /// Everything that is wrong or missing. Empty for a sound channel.
+    pub damage: Vec<Damage>,
+    /// An unfinished write, which the next open will cut off. That is no damage.
+    pub torn_tail: Option<TornTail>,
+}
+
+/// Reads every held event, and all that recovery could need to find them. Bytes that only concern
+/// events which are gone are not checked.
+///
+/// The channel cannot be open meanwhile: that gives [`Error::Locked`](crate::Error::Locked).
+pub fn verify(dir: impl AsRef<Path>, options: &FileOptions) -> Result<Verification> {
+    let plan = options.plan(dir.as_ref())?;
+    let _lock = directory::lock(&*plan.disk, &plan.dir, LockMode::Shared)?;
+    survey(&super::read_state(&plan, Scrutiny::Thorough)?)
+}
+
+pub(super) fn survey(replayed: &Replayed) -> Result<Verification> {
+    let mut damage = Vec::new();
+    let events = check_queued_events(replayed, &mut damage)?;
+    check_prepared_puts(replayed, &mut damage)?;
+
+    // Reading has told exactly which events are lost, so whatever else is wrong affects none.
+    let harmless = check_newest_file(replayed)?.into_iter().chain(replayed.missing_files());
+    let replay_damage =
+        replayed.damage.iter().map(|found| Damage { events: None, ..found.clone() });
+    for found in replay_damage.chain(harmless.map(|found| found.affecting(0..0))) {
+        if !damage.iter().any(|known| known.file == found.file && known.offset == found.offset) {
+            damage.push(found);
+        }
+    }
+    Ok(Verification { events, damage, torn_tail: replayed.torn_tail.clone() })
+}
+
+/// Gives the number that are intact.
+fn check_queued_events(replayed: &Replayed, damage: &mut Vec<Damage>) -> Result<u64> {
+    let (mut reader, mut intact) = (super::event_reader(replayed), 0);
+    for run in replayed.state.queue.runs() {
+        let mut next = run.ids.start;
+        while next < run.ids.end {
+            let (mut ids, mut batch) = (next..run.ids.end.min(next + 1024), Batch::default());
+            let read = reader.read(run, &mut ids, 1 << 20, &mut batch);
+            intact += batch.events.len() as u64;
+            next = ids.start;
+            match read {
+                Ok(()) => {}
+                Err(Fault::Failed(error)) => return Err(error),
+                Err(Fault::Damage(found)) => {
+                    next = found.events.as_ref().map_or(ids.end, |lost| lost.end);
+                    damage.push(found);
+                }
+            }
+        }
+    }
+    Ok(intact)
+}
+
+fn check_prepared_puts(replayed: &Replayed, damage: &mut Vec<Damage>) -> Result<()> {
+    let mut reader = super::event_reader(replayed);
+    for prepared in &replayed.state.prepared {
+        for extent in &prepared.extents {
+            damage.extend(reader.read_extent(*extent)?.1.into_iter().map(|found| {
+                let (problem, xid) = (&found.problem, &prepared.label.xid);
+                let problem = format!("{problem}, in the prepared put {xid:?} (resolve it first)");
+                Damage { problem, ..found }
+            }));
+        }
+    }
+    Ok(())
+}
+
+/// What recovery would fall back on if the checkpoint were lost: both snapshots, and every frame.
+fn check_newest_file(replayed: &Replayed) -> Result<Vec<Damage>> {
+    let (end, files) = (replayed.state.position, &replayed.files);
+    let (path, mut damage) = (files.path(end.file), Vec::new());
+    if files.get(end.file).is_none_or(|file| file.len < end.offset) {
+        return Ok(damage);
+    }
+    let mut scanner = super::scanner(replayed);
+    let first_frame = match replayed.frames_start {
+        0 => scanner.next_header(end.at(0), end.offset)?.map_or(end, |header| header.position),
+        known => end.at(known),
+    };
+    if !files.read_start(end.file, true)?.whole {
+        let problem = "a copy of the file's snapshot fails its checksum";
+        damage.push(Damage::new(path.clone(), 0..first_frame.offset, problem));
+    }
+    let mut at = first_frame;
+    while at < end {
+        at = match scanner.frame(at, end.offset)? {
+            Some(frame) => frame.header.end(),
+            None => {
+                let next = scanner.next_after(at, end.offset)?.unwrap_or(end);
+                damage.push(Damage::new(path.clone(), at.offset..next.offset, BAD_FRAME));
+                next
+            }
+        };
+    }
+    Ok(damage)
+}

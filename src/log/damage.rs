@@ -1,0 +1,115 @@
+//! Reports of damage, and the quarantine that keeps the damaged bytes.
+
+use std::fmt;
+use std::io::{ErrorKind, IoSlice};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use super::directory::QUARANTINE;
+use crate::disk::{Disk, OpenMode};
+use crate::error::{IoContext, affected};
+use crate::{Error, Result};
+
+/// Stored bytes that are wrong or missing.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Damage {
+    /// The damaged or missing file.
+    pub file: PathBuf,
+    /// Where in it the damage starts.
+    pub offset: u64,
+    /// How many bytes it spans. 0 if they are missing.
+    pub len: u64,
+    /// The ids of the events affected: empty if none is, `None` if that cannot be told.
+    pub events: Option<Range<u64>>,
+    /// What is wrong there.
+    pub problem: String,
+}
+
+impl Damage {
+    pub(crate) fn new(file: PathBuf, bytes: Range<u64>, problem: &str) -> Self {
+        let len = bytes.end.saturating_sub(bytes.start);
+        Self { file, offset: bytes.start, len, events: None, problem: problem.to_owned() }
+    }
+
+    pub(crate) fn missing(file: PathBuf) -> Self {
+        Self::new(file, 0..0, "the file is missing")
+    }
+
+    pub(crate) fn affecting(self, ids: Range<u64>) -> Self {
+        Self { events: Some(ids), ..self }
+    }
+
+    /// Copies the damaged bytes, durably, into the quarantine of the channel at `dir`. The name
+    /// depends on the damage alone, so doing it again after an interruption leaves one copy.
+    pub(crate) fn quarantine(&self, disk: &dyn Disk, dir: &Path) -> Result<Option<PathBuf>> {
+        const CHUNK_LEN: u64 = 1 << 20;
+        let Some(name) = self.file.file_name().filter(|_| self.len > 0) else { return Ok(None) };
+        let folder = dir.join(QUARANTINE);
+        match disk.create_dir(&folder) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+            created => created.at("create", &folder)?,
+        }
+        let path = folder.join(format!("{}-at-{}", name.display(), self.offset));
+        let source = disk.open(&self.file, OpenMode::Read).at("open", &self.file)?;
+        let copy = disk.open(&path, OpenMode::Create).at("create", &path)?;
+        for done in (0..self.len).step_by(CHUNK_LEN as usize) {
+            let mut chunk = vec![0; CHUNK_LEN.min(self.len - done) as usize];
+            let read =
+                source.read_full_at(&mut chunk, self.offset + done).at("read", &self.file)?;
+            copy.write_all_at(&mut [IoSlice::new(&chunk[..read])], done).at("write", &path)?;
+        }
+        copy.sync().at("sync", &path)?;
+        disk.sync_dir(&folder).at("sync", &folder)?;
+        disk.sync_dir(dir).at("sync", dir)?;
+        Ok(Some(path))
+    }
+
+    /// What `on-damage=skip` does. A full disk must still drain, so the copy may be left out.
+    pub(crate) fn set_aside(&self, disk: &dyn Disk, dir: &Path) -> Result<()> {
+        tracing::warn!("skipping damage: {self}");
+        match self.quarantine(disk, dir) {
+            Err(error @ Error::DiskFull { .. }) => {
+                tracing::warn!("the damaged bytes could not be kept: {error}");
+                Ok(())
+            }
+            kept => kept.map(drop),
+        }
+    }
+}
+
+impl fmt::Display for Damage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { file, offset, events, problem, .. } = self;
+        write!(f, "{}, offset {offset}: {problem}; {}", file.display(), affected(events))
+    }
+}
+
+impl From<Damage> for Error {
+    fn from(Damage { file, offset, events, problem, .. }: Damage) -> Self {
+        Self::Corrupt { file, offset, events, problem }
+    }
+}
+
+/// The remains of writes that a crash interrupted. No sync is known to have covered them.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TornTail {
+    /// The newest data file.
+    pub file: PathBuf,
+    /// Where the log was cut.
+    pub offset: u64,
+    /// How far the remains are known to reach beyond that.
+    pub bytes: u64,
+}
+
+impl fmt::Display for TornTail {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { file, offset, bytes } = self;
+        write!(
+            f,
+            "{} ends in an unfinished write: {bytes} bytes at offset {offset}",
+            file.display()
+        )
+    }
+}

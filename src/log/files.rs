@@ -1,0 +1,177 @@
+//! Which data files exist, and where.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::directory::{data_file_name, data_file_number};
+use super::format::snapshot::{self, Decoded, ENVELOPE_LEN, Envelope, SECTOR_LEN};
+use super::format::{Position, VERSION};
+use super::state::State;
+use crate::disk::{DirEntry, Disk, DiskFile, OpenMode};
+use crate::error::IoContext;
+use crate::sync::Mutex;
+use crate::{Error, Result};
+
+#[derive(Debug, Clone)]
+pub(crate) struct DataFile {
+    pub path: PathBuf,
+    pub len: u64,
+}
+
+impl DataFile {
+    pub fn dir(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
+    }
+}
+
+/// The index of a channel's data files, and the one descriptor that reading them takes.
+pub(crate) struct DataFiles {
+    pub disk: Arc<dyn Disk>,
+    /// The channel's own directory.
+    pub home: PathBuf,
+    index: Mutex<Index>,
+}
+
+#[derive(Default)]
+struct Index {
+    files: BTreeMap<u64, DataFile>,
+    /// Kept here, not by readers, so that it never holds on to the space of a reclaimed file.
+    reading: Option<(u64, Arc<dyn DiskFile>)>,
+}
+
+/// What the start of a data file holds.
+pub(crate) struct FileStart {
+    /// From the first copy that is intact.
+    pub state: Option<State>,
+    /// Whether both are.
+    pub whole: bool,
+}
+
+impl DataFiles {
+    pub fn new(disk: Arc<dyn Disk>, home: &Path) -> Self {
+        Self { disk, home: home.to_owned(), index: Mutex::default() }
+    }
+
+    pub fn add_listing(&self, dir: &Path, entries: &[DirEntry]) {
+        for entry in entries {
+            if let Some(number) = data_file_number(&entry.name) {
+                let file = DataFile { path: dir.join(&entry.name), len: entry.len };
+                let mut index = self.index.lock();
+                // An empty stray never hides the real file of that number.
+                if index.files.get(&number).is_none_or(|known| known.len == 0) {
+                    index.files.insert(number, file);
+                }
+            }
+        }
+    }
+
+    pub fn insert(&self, number: u64, file: DataFile) {
+        self.index.lock().files.insert(number, file);
+    }
+
+    pub fn remove(&self, number: u64) -> Option<DataFile> {
+        let mut index = self.index.lock();
+        index.reading.take_if(|(open, _)| *open == number);
+        index.files.remove(&number)
+    }
+
+    pub fn close_descriptor(&self) {
+        self.index.lock().reading = None;
+    }
+
+    pub fn get(&self, number: u64) -> Option<DataFile> {
+        self.index.lock().files.get(&number).cloned()
+    }
+
+    /// Oldest first.
+    pub fn all(&self) -> Vec<(u64, DataFile)> {
+        self.index.lock().files.iter().map(|(number, file)| (*number, file.clone())).collect()
+    }
+
+    /// The sum of `measure` over every file's number and length.
+    pub fn sum(&self, measure: impl Fn(u64, u64) -> u64) -> u64 {
+        self.index.lock().files.iter().map(|(number, file)| measure(*number, file.len)).sum()
+    }
+
+    /// Where the file is or, if it is missing, where it might have been.
+    pub fn path(&self, number: u64) -> PathBuf {
+        self.get(number).map_or_else(|| self.home.join(data_file_name(number)), |file| file.path)
+    }
+
+    /// Fills `buffer` as far as the file reaches. A missing file reads as an empty one.
+    pub fn read(&self, buffer: &mut [u8], at: Position) -> Result<usize> {
+        let Some(file) = self.descriptor(at.file)? else { return Ok(0) };
+        let read = file.read_full_at(buffer, at.offset);
+        read.map_err(|cause| Error::io("read", self.path(at.file), cause))
+    }
+
+    /// The file's length now, or `None` if it is missing.
+    pub fn current_len(&self, number: u64) -> Result<Option<u64>> {
+        let len = self.descriptor(number)?.map(|file| file.len()).transpose();
+        len.map_err(|cause| Error::io("read", self.path(number), cause))
+    }
+
+    fn descriptor(&self, number: u64) -> Result<Option<Arc<dyn DiskFile>>> {
+        let mut index = self.index.lock();
+        if index.reading.as_ref().is_none_or(|(open, _)| *open != number) {
+            let Some(file) = index.files.get(&number) else { return Ok(None) };
+            let handle = match self.disk.open(&file.path, OpenMode::Read) {
+                Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+                opened => opened.at("open", &file.path)?,
+            };
+            index.reading = Some((number, handle.into()));
+        }
+        Ok(index.reading.as_ref().map(|(_, handle)| handle.clone()))
+    }
+
+    /// Reads the snapshot that a file starts with. `check_both` also reads the second copy when
+    /// the first is intact.
+    pub fn read_start(&self, number: u64, check_both: bool) -> Result<FileStart> {
+        let len = self.current_len(number)?.unwrap_or(0);
+        let copy_at = |offset| self.read_copy(Position { file: number, offset }, len);
+        if let Some(state) = copy_at(0)? {
+            let whole = !check_both || copy_at(state.position.offset / 2)?.as_ref() == Some(&state);
+            return Ok(FileStart { state: Some(state), whole });
+        }
+        // The first copy's length cannot be trusted, so look for the second at every sector.
+        let mut chunk = vec![0; 64 << 10];
+        for base in (0..=len / 2).step_by(chunk.len()) {
+            let read = self.read(&mut chunk, Position { file: number, offset: base })?;
+            for (index, sector) in chunk[..read].chunks(SECTOR_LEN as usize).enumerate() {
+                let offset = base + index as u64 * SECTOR_LEN;
+                if Envelope::decode(sector).is_some_and(|envelope| envelope.stride == offset)
+                    && let Some(state) = copy_at(offset)?
+                {
+                    return Ok(FileStart { state: Some(state), whole: false });
+                }
+            }
+        }
+        Ok(FileStart { state: None, whole: false })
+    }
+
+    fn read_copy(&self, at: Position, file_len: u64) -> Result<Option<State>> {
+        let mut bytes = vec![0; ENVELOPE_LEN];
+        self.read(&mut bytes, at)?;
+        let Some(envelope) = Envelope::decode(&bytes) else { return Ok(None) };
+        if envelope.stride == 0 || at.offset + envelope.len > file_len {
+            return Ok(None);
+        }
+        bytes.resize(envelope.len as usize, 0);
+        self.read(&mut bytes, at)?;
+        let state = judge_snapshot(&bytes, &self.path(at.file))?;
+        Ok(state.filter(|state| state.position == at.at(2 * envelope.stride)))
+    }
+}
+
+/// `None` for bytes that are no snapshot; an error for one from a later release.
+pub(crate) fn judge_snapshot(bytes: &[u8], file: &Path) -> Result<Option<State>> {
+    match snapshot::decode(bytes) {
+        Decoded::Snapshot(state) => Ok(Some(*state)),
+        Decoded::Invalid => Ok(None),
+        Decoded::LaterVersion(found) => {
+            Err(Error::UnsupportedVersion { file: file.to_owned(), found, supported: VERSION })
+        }
+    }
+}

@@ -1,0 +1,308 @@
+//! The records of one frame: puts, takes and cursor changes, then the verdict on them.
+
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use super::{MAX_IN_FILE, MAX_NUMBER, Position, decode_ids, encode_ids};
+use crate::wire::{Reader, Writer};
+
+mod tag {
+    pub const PUT: u8 = 1;
+    pub const TAKE: u8 = 2;
+    pub const COMMIT: u8 = 3;
+    pub const ROLLBACK: u8 = 4;
+    pub const PREPARE: u8 = 5;
+    pub const PENDING: u8 = 6;
+    pub const SET_CURSOR: u8 = 7;
+    pub const REMOVE_CURSOR: u8 = 8;
+    pub const DISCARD: u8 = 9;
+    pub const OPEN: u8 = 10;
+    pub const CLOSE: u8 = 11;
+    pub const SEAL: u8 = 12;
+}
+
+/// Names a transaction that spans frames. Those that fit in one use [`ANONYMOUS`].
+pub(crate) type TxId = u64;
+pub(crate) const ANONYMOUS: TxId = 0;
+
+/// Everything that one frame says.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Records {
+    pub put: Option<Put>,
+    pub takes: Vec<Taken>,
+    pub cursors: Vec<CursorChange>,
+    pub verdict: Verdict,
+}
+
+/// Describes the frame's events.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Put {
+    pub count: u64,
+    /// Seeds the events' checksums, so that stale events from an older frame never pass.
+    pub salt: u32,
+    /// How the events are packed.
+    pub flags: u8,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Taken {
+    pub ids: Range<u64>,
+    /// No later id was committed before this position, so reading can resume here.
+    pub resume: Position,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct CursorChange {
+    pub name: String,
+    /// `None` removes the cursor.
+    pub value: Option<Bytes>,
+}
+
+/// An earlier frame whose events belong to this transaction.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Extent {
+    pub position: Position,
+    pub count: u64,
+    pub bytes: u64,
+}
+
+/// What a prepare record says besides the work that it holds.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Label {
+    pub xid: String,
+    /// Who decides it after a restart. Empty for the program or an operator.
+    pub owner: String,
+    /// What the owner needs to find the outcome at the destination.
+    pub destination: Bytes,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum DiscardReason {
+    Dropped = 0,
+    Skipped = 1,
+    Repaired = 2,
+}
+
+/// The last record of a frame.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    /// The frame counts. Ids go to the events of `extents`, then to the frame's own.
+    Commit { tx: TxId, time_ms: u64, first_id: u64, extents: Vec<Extent> },
+    /// The streamed or prepared transaction `tx` will never count.
+    Rollback { tx: TxId },
+    /// The frame is durable but undecided.
+    Prepare { tx: TxId, time_ms: u64, label: Label, extents: Vec<Extent> },
+    /// The frame's events were streamed early, and count only if a later frame lists them.
+    Pending { tx: TxId },
+    /// The frame's takes name events that were removed without being delivered.
+    Discard { reason: DiscardReason },
+    /// Starts the frame's epoch, and skips ids that lost frames may have used.
+    Open { previous_epoch: u32, next_id: u64, skip: u64 },
+    /// The channel was closed in good order.
+    Close { next_id: u64 },
+    /// The file ends here, and the log goes on in `next_file`.
+    Seal { next_id: u64, next_file: u64 },
+}
+
+impl From<Verdict> for Records {
+    fn from(verdict: Verdict) -> Self {
+        Self { put: None, takes: Vec::new(), cursors: Vec::new(), verdict }
+    }
+}
+
+impl Records {
+    pub fn extents(&self) -> &[Extent] {
+        match &self.verdict {
+            Verdict::Commit { extents, .. } | Verdict::Prepare { extents, .. } => extents,
+            _ => &[],
+        }
+    }
+
+    /// The events in the frame and in its extents.
+    pub fn put_count(&self) -> u64 {
+        let streamed: u64 = self.extents().iter().map(|extent| extent.count).sum();
+        streamed + self.put.map_or(0, |put| put.count)
+    }
+
+    /// The ids that this frame gives out, if it is a commit.
+    pub fn committed_ids(&self) -> Option<Range<u64>> {
+        match self.verdict {
+            Verdict::Commit { first_id, .. } => Some(first_id..first_id + self.put_count()),
+            _ => None,
+        }
+    }
+
+    /// The id that was next when the frame was written, if it says.
+    pub fn next_id_before(&self) -> Option<u64> {
+        match self.verdict {
+            Verdict::Commit { first_id: next_id, .. }
+            | Verdict::Open { next_id, .. }
+            | Verdict::Close { next_id }
+            | Verdict::Seal { next_id, .. } => Some(next_id),
+            _ => None,
+        }
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        if let Some(put) = self.put {
+            out.extend([tag::PUT, put.flags]);
+            out.varint(put.count);
+            out.u32(put.salt);
+        }
+        for taken in &self.takes {
+            out.push(tag::TAKE);
+            taken.encode(out);
+        }
+        self.cursors.iter().for_each(|change| change.encode(out));
+        self.verdict.encode(out);
+    }
+
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let input = &mut Reader::new(bytes);
+        let (mut put, mut takes, mut cursors) = (None, Vec::new(), Vec::new());
+        loop {
+            match input.clone().u8()? {
+                tag::PUT if put.is_none() => {
+                    let flags = input.take(2)?[1];
+                    put =
+                        Some(Put { flags, count: input.at_most(MAX_IN_FILE)?, salt: input.u32()? });
+                }
+                tag::TAKE => takes.push(input.u8().and_then(|_| Taken::decode(input))?),
+                tag::SET_CURSOR | tag::REMOVE_CURSOR => cursors.push(CursorChange::decode(input)?),
+                _ => break,
+            }
+        }
+        let records = Self { put, takes, cursors, verdict: Verdict::decode(input)? };
+        let ids_fit = records.committed_ids().is_none_or(|ids| ids.end <= MAX_NUMBER);
+        (input.is_empty() && ids_fit).then_some(records)
+    }
+}
+
+impl Verdict {
+    fn encode(&self, out: &mut Vec<u8>) {
+        let mut numbers = |tag: u8, numbers: &[u64]| {
+            out.push(tag);
+            numbers.iter().for_each(|number| out.varint(*number));
+        };
+        match *self {
+            Self::Commit { tx, time_ms, first_id, ref extents } => {
+                numbers(tag::COMMIT, &[tx, time_ms, first_id]);
+                out.list(extents, |out, extent| extent.encode(out));
+            }
+            Self::Prepare { tx, time_ms, ref label, ref extents } => {
+                numbers(tag::PREPARE, &[tx, time_ms]);
+                label.encode(out);
+                out.list(extents, |out, extent| extent.encode(out));
+            }
+            Self::Rollback { tx } => numbers(tag::ROLLBACK, &[tx]),
+            Self::Pending { tx } => numbers(tag::PENDING, &[tx]),
+            Self::Discard { reason } => numbers(tag::DISCARD, &[reason as u64]),
+            Self::Open { previous_epoch, next_id, skip } => {
+                numbers(tag::OPEN, &[previous_epoch.into(), next_id, skip]);
+            }
+            Self::Close { next_id } => numbers(tag::CLOSE, &[next_id]),
+            Self::Seal { next_id, next_file } => numbers(tag::SEAL, &[next_id, next_file]),
+        }
+    }
+
+    fn decode(input: &mut Reader<'_>) -> Option<Self> {
+        let number = |input: &mut Reader<'_>| input.at_most(MAX_NUMBER);
+        Some(match input.u8()? {
+            tag::COMMIT => Self::Commit {
+                tx: number(input)?,
+                time_ms: number(input)?,
+                first_id: number(input)?,
+                extents: input.list(Extent::decode)?,
+            },
+            tag::PREPARE => Self::Prepare {
+                tx: number(input)?,
+                time_ms: number(input)?,
+                label: Label::decode(input)?,
+                extents: input.list(Extent::decode)?,
+            },
+            tag::ROLLBACK => Self::Rollback { tx: number(input)? },
+            tag::PENDING => Self::Pending { tx: number(input)? },
+            tag::DISCARD => {
+                use DiscardReason::{Dropped, Repaired, Skipped};
+                Self::Discard { reason: [Dropped, Skipped, Repaired][input.at_most(2)? as usize] }
+            }
+            tag::OPEN => {
+                let previous_epoch = input.varint()?.try_into().ok()?;
+                let next_id = number(input)?;
+                Self::Open { previous_epoch, next_id, skip: input.at_most(MAX_NUMBER - next_id)? }
+            }
+            tag::CLOSE => Self::Close { next_id: number(input)? },
+            tag::SEAL => Self::Seal { next_id: number(input)?, next_file: number(input)? },
+            _ => return None,
+        })
+    }
+}
+
+impl Taken {
+    pub fn count(&self) -> u64 {
+        self.ids.end - self.ids.start
+    }
+
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+        encode_ids(&self.ids, out);
+        self.resume.encode(out);
+    }
+
+    pub(super) fn decode(input: &mut Reader<'_>) -> Option<Self> {
+        let ids = decode_ids(input).filter(|ids| ids.end - ids.start <= MAX_IN_FILE)?;
+        Some(Self { ids, resume: Position::decode(input)? })
+    }
+}
+
+impl CursorChange {
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+        out.push(if self.value.is_some() { tag::SET_CURSOR } else { tag::REMOVE_CURSOR });
+        out.bytes(self.name.as_bytes());
+        if let Some(value) = &self.value {
+            out.bytes(value);
+        }
+    }
+
+    pub(super) fn decode(input: &mut Reader<'_>) -> Option<Self> {
+        let (tag, name) = (input.u8()?, input.text()?.to_owned());
+        let value = match tag {
+            tag::SET_CURSOR => Some(Bytes::copy_from_slice(input.bytes()?)),
+            tag::REMOVE_CURSOR => None,
+            _ => return None,
+        };
+        Some(Self { name, value })
+    }
+}
+
+impl Extent {
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+        self.position.encode(out);
+        out.varint(self.count);
+        out.varint(self.bytes);
+    }
+
+    pub(super) fn decode(input: &mut Reader<'_>) -> Option<Self> {
+        Some(Self {
+            position: Position::decode(input)?,
+            count: input.at_most(MAX_IN_FILE)?,
+            bytes: input.at_most(MAX_IN_FILE)?,
+        })
+    }
+}
+
+impl Label {
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+        out.bytes(self.xid.as_bytes());
+        out.bytes(self.owner.as_bytes());
+        out.bytes(&self.destination);
+    }
+
+    pub(super) fn decode(input: &mut Reader<'_>) -> Option<Self> {
+        Some(Self {
+            xid: input.text()?.to_owned(),
+            owner: input.text()?.to_owned(),
+            destination: Bytes::copy_from_slice(input.bytes()?),
+        })
+    }
+}

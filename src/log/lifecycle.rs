@@ -1,0 +1,355 @@
+//! Opening a log, which recovers it, and closing it.
+
+use std::io::IoSlice;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::books::{Books, Phase};
+use super::chores::{Chores, tolerate};
+use super::damage::{Damage, TornTail};
+use super::directory::{self, not_a_channel};
+use super::discover::{Scrutiny, discover, random, random_channel_id};
+use super::files::DataFiles;
+use super::format::Position;
+use super::format::record::Verdict;
+use super::group::GroupCommit;
+use super::reader::EventReader;
+use super::replay::{Replayed, replay};
+use super::roll::SEAL_ROOM;
+use super::scanner::Scanner;
+use super::space::{self, Purpose, Space};
+use super::state::{DataDir, ID_SKIP, State};
+use super::writer::{ActiveFile, Writer};
+use super::{Log, Request};
+use crate::disk::{DirLock, Disk, DiskFile, LockMode, OpenMode};
+use crate::error::IoContext;
+use crate::settings::Settings;
+use crate::sync::{Condvar, Mutex, RwLock};
+use crate::{Error, OnDamage, Result};
+
+/// What opening a channel found and did.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Recovery {
+    /// The directory held no channel, and one was created.
+    pub created: bool,
+    /// The last owner did not close the channel. Ids have skipped ahead.
+    pub unclean: bool,
+    /// How much log was replayed after the newest snapshot.
+    pub replayed_bytes: u64,
+    /// The remains of an unfinished write, which were cut off.
+    pub torn_tail: Option<TornTail>,
+    /// Damage that `on-damage=skip` went past.
+    pub damage: Vec<Damage>,
+}
+
+/// How to open a log.
+#[derive(Clone)]
+pub(crate) struct OpenPlan {
+    pub disk: Arc<dyn Disk>,
+    pub dir: PathBuf,
+    pub settings: Settings,
+    pub may_create: bool,
+    pub has_chores_thread: bool,
+}
+
+/// A repair's open: it holds the lock already, and has put the damaged bytes in quarantine.
+pub(crate) struct Salvage {
+    pub lock: DirLock,
+    pub replayed: Replayed,
+}
+
+impl Log {
+    pub fn open(plan: &OpenPlan) -> Result<(Arc<Self>, Recovery)> {
+        let OpenPlan { disk, dir, settings, .. } = plan;
+        if plan.may_create {
+            directory::create(&**disk, dir)?;
+        }
+        let lock = directory::lock(&**disk, dir, LockMode::Exclusive)?;
+        let found = discover(disk, dir, settings.data_dirs.as_deref(), Scrutiny::Quick)?;
+        let created = found.is_none();
+        let replayed = match found {
+            Some(found) => replay(found, Scrutiny::Quick)?,
+            None if plan.may_create => blank_slate(disk, dir)?,
+            None => return Err(not_a_channel(dir, None)),
+        };
+        // A prepared put can be decided only in an open channel, so its missing file stops nothing.
+        let missing = replayed.missing_files().into_iter().filter(|file| file.events.is_some());
+        if settings.on_damage == OnDamage::Stop
+            && let Some(damage) = replayed.damage.iter().cloned().chain(missing).next()
+        {
+            return Err(damage.into());
+        }
+        replayed.damage.iter().try_for_each(|damage| damage.set_aside(&**disk, dir))?;
+        if let Some(torn_tail) = &replayed.torn_tail {
+            tracing::warn!("{torn_tail}; cutting it off");
+        }
+
+        let recovery = Recovery {
+            created,
+            unclean: !replayed.state.closed,
+            replayed_bytes: replayed.bytes,
+            torn_tail: replayed.torn_tail.clone(),
+            damage: replayed.damage.clone(),
+        };
+        let can_continue = !created && replayed.damage.is_empty();
+        Ok((Self::start(plan, lock, replayed, can_continue, false)?, recovery))
+    }
+
+    /// Goes on in a new file, so that no later replay has to cross the damage.
+    pub fn salvage(plan: &OpenPlan, Salvage { lock, replayed }: Salvage) -> Result<Arc<Self>> {
+        let can_continue = replayed.damage.is_empty();
+        Self::start(plan, lock, replayed, can_continue, true)
+    }
+
+    fn start(
+        plan: &OpenPlan,
+        lock: DirLock,
+        mut replayed: Replayed,
+        can_continue: bool,
+        must_roll: bool,
+    ) -> Result<Arc<Self>> {
+        check_ownership(&replayed)?;
+        let dirs = data_dirs(&replayed, plan.settings.data_dirs.as_deref());
+        let must_roll = must_roll || !can_continue || dirs != replayed.state.dirs;
+        replayed.state.dirs = dirs;
+        let log = Arc::new(Self::assemble(plan, lock, &replayed)?);
+
+        let started = log.resume(&replayed, can_continue, must_roll).and_then(|()| {
+            let may_have_lost_ids = !(replayed.state.closed && replayed.damage.is_empty());
+            log.begin_epoch(&replayed.state, may_have_lost_ids || replayed.torn_tail.is_some())?;
+            tolerate("restore the reserve", log.restore_reserve());
+            tolerate("reclaim a file", log.reclaim());
+            log.check_open()?;
+            if plan.has_chores_thread { log.start_chores() } else { Ok(()) }
+        });
+        match started {
+            Ok(()) => Ok(log),
+            Err(Error::CommitUnknown { cause } | Error::ReopenNeeded { cause }) => {
+                Err((*cause).clone())
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    fn assemble(plan: &OpenPlan, lock: DirLock, replayed: &Replayed) -> Result<Self> {
+        let Replayed { state, files, .. } = replayed;
+        let (home, salt) = (&files.home, state.channel.salt());
+        let in_use = state.dirs.iter().filter(|dir| !dir.retired).map(|dir| home.join(&dir.path));
+        let in_use = [home.clone()].into_iter().chain(in_use).collect();
+        let mut space = Space::new(files.clone(), &plan.settings, in_use, state.position.file);
+        space.expect_snapshots(0);
+        space.adopt_leftovers(home)?;
+
+        let mut dir_locks = vec![lock];
+        for dir in state.dirs.iter().map(|dir| home.join(&dir.path)) {
+            let holds_files = files.all().iter().any(|(_, file)| file.dir() == dir);
+            dir_locks.push(directory::adopt_data_dir(
+                &*plan.disk,
+                &dir,
+                state.channel,
+                holds_files,
+            )?);
+            space.adopt_leftovers(&dir)?;
+        }
+
+        let mut books = Books::new(state.clone(), state.position.at(replayed.confirmed));
+        books.room.usage = space.usage();
+        let epoch = Some(u32::from_le_bytes(random()?)).filter(|epoch| *epoch != state.epoch);
+        Ok(Self {
+            settings: plan.settings.clone(),
+            channel: state.channel,
+            files: files.clone(),
+            group: GroupCommit::new(),
+            chores: Chores::default(),
+            dir_locks: Mutex::new(dir_locks),
+            reader: Mutex::new(EventReader::new(Scanner::new(files.clone(), salt))),
+            checkpointer: Mutex::default(),
+            lock: RwLock::new(()),
+            writer: Mutex::new(Writer::new(
+                replayed.next_file,
+                epoch.unwrap_or(!state.epoch),
+                salt,
+            )),
+            reclaiming: Mutex::new(()),
+            space: Mutex::new(space),
+            syncing: Mutex::new(()),
+            books: Mutex::new(books),
+            events_available: Condvar::new(),
+            room_freed: Condvar::new(),
+        })
+    }
+
+    /// Makes the disk hold what replay saw. After a kill or a failed sync, the page cache can show
+    /// names and frames that a power cut would take away.
+    fn resume(&self, replayed: &Replayed, can_continue: bool, must_roll: bool) -> Result<()> {
+        let (disk, home, state) = (&self.files.disk, &self.files.home, &replayed.state);
+        let mut writer = self.writer.lock();
+        if let Some(file) = self.files.get(state.position.file) {
+            let others = state.dirs.iter().map(|dir| home.join(&dir.path));
+            for dir in others.chain([home.clone()]) {
+                disk.sync_dir(&dir).at("sync", &dir)?;
+            }
+            let handle: Arc<dyn DiskFile> =
+                disk.open(&file.path, OpenMode::Write).at("open", &file.path)?.into();
+            self.books.lock().active = Some(Arc::clone(&handle));
+            let tail = state.position.offset;
+            if tail <= file.len {
+                self.rewrite(&*handle, state.position.at(replayed.confirmed.min(tail)), tail)?;
+            }
+            // The repair of a file that has been cut short must not try to seal beyond its end.
+            let has_seal_room =
+                tail + SEAL_ROOM <= file.len || handle.allocate(tail + SEAL_ROOM).is_ok();
+            if can_continue && has_seal_room {
+                let start = replayed.frames_start;
+                let allocated = file.len.max(tail + SEAL_ROOM);
+                writer.active = Some(ActiveFile { handle, start, allocated, written: tail });
+            }
+        }
+        if replayed.is_last_file_empty
+            && let Some(predecessor) = state.predecessor.and_then(|at| self.files.get(at.file))
+        {
+            let handle =
+                disk.open(&predecessor.path, OpenMode::Write).at("open", &predecessor.path)?;
+            self.seal(&*handle, state, state.position.file)?;
+        }
+        for (number, stray) in
+            self.files.all().into_iter().filter(|(n, _)| *n > state.position.file)
+        {
+            self.files.remove(number);
+            if stray.len == 0 {
+                space::delete(&self.files, &stray.path)?;
+            }
+        }
+        if must_roll || writer.active.is_none() {
+            self.roll(&mut writer, SEAL_ROOM * 2, Purpose::Anchor)?;
+        }
+        directory::record_pid(&**disk, home, Some(std::process::id()));
+        Ok(())
+    }
+
+    /// Dirties the bytes again: after a failed sync, the cache takes them for written.
+    fn rewrite(&self, file: &dyn DiskFile, from: Position, to: u64) -> Result<()> {
+        const CHUNK_LEN: u64 = 1 << 20;
+        let mut buffer = vec![0; CHUNK_LEN.min(to - from.offset) as usize];
+        for offset in (from.offset..to).step_by(CHUNK_LEN as usize) {
+            let chunk = &mut buffer[..CHUNK_LEN.min(to - offset) as usize];
+            let len = self.files.read(chunk, from.at(offset))?;
+            let written = file.write_all_at(&mut [IoSlice::new(&chunk[..len])], offset);
+            written.at("write", &self.files.path(from.file))?;
+        }
+        Ok(())
+    }
+
+    fn begin_epoch(&self, state: &State, skip_ids: bool) -> Result<()> {
+        let skip = if skip_ids { ID_SKIP } else { 0 };
+        let open = Verdict::Open { previous_epoch: state.epoch, next_id: state.next_id, skip };
+        self.append(Request::new(open, Vec::new(), true)).map(drop)
+    }
+
+    /// Wakes every waiter, makes everything durable and frees the directory.
+    pub fn close(&self) -> Result<()> {
+        let mut dir_locks = self.dir_locks.lock();
+        if dir_locks.is_empty() {
+            return Ok(());
+        }
+        self.books.lock().phase = Phase::Closing;
+        self.wake_everyone();
+        self.chores.stop();
+        self.group.stop();
+        // A group that had started before the phase changed finishes first.
+        drop(self.lock.write());
+        let finished = self.finish();
+
+        // Passing through every lock that I/O runs under leaves none running.
+        let mut checkpointer = self.checkpointer.lock();
+        let _no_append = self.lock.write();
+        self.writer.lock().active = None;
+        let _no_chore = (self.reclaiming.lock(), self.space.lock(), self.syncing.lock());
+        let mut books = self.books.lock();
+        (books.phase, books.active) = (Phase::Closed, None);
+        drop(books);
+        *checkpointer = Default::default();
+        self.files.close_descriptor();
+        directory::record_pid(&*self.files.disk, &self.files.home, None);
+        dir_locks.clear();
+        finished
+    }
+
+    fn finish(&self) -> Result<()> {
+        self.sync()?;
+        tolerate("give space back", self.give_space_back());
+        let mut close = [Request::new(Verdict::Close { next_id: 0 }, Vec::new(), true)];
+        self.write_group(&mut close);
+        // Everything is durable already. Without this record the next open only skips some ids.
+        tolerate("record the close", close[0].outcome().map(drop));
+        tolerate("reclaim a file", self.reclaim());
+        tolerate("write a checkpoint", self.checkpoint());
+        self.books.lock().check_writable()
+    }
+}
+
+/// The state of a channel that is about to be created in `dir`.
+fn blank_slate(disk: &Arc<dyn Disk>, dir: &Path) -> Result<Replayed> {
+    directory::sync_ancestors(&**disk, dir)?;
+    Ok(Replayed {
+        state: State::new(random_channel_id()?),
+        files: Arc::new(DataFiles::new(disk.clone(), dir)),
+        frames_start: 0,
+        confirmed: 0,
+        is_last_file_empty: false,
+        bytes: 0,
+        torn_tail: None,
+        damage: Vec::new(),
+        next_file: 1,
+    })
+}
+
+/// Files that the state does not need are about to be reclaimed, so they had better be its own.
+/// The oldest is checked too, in case the state itself came from a stranger.
+fn check_ownership(Replayed { state, files, .. }: &Replayed) -> Result<()> {
+    let needed = state.needed_files();
+    for (index, (number, file)) in files.all().into_iter().enumerate() {
+        if number != state.position.file
+            && (index == 0 || !needed.contains(&number))
+            && files
+                .read_start(number, false)?
+                .state
+                .is_some_and(|start| start.channel != state.channel)
+        {
+            let (theirs, ours) = (file.path.display(), files.path(state.position.file));
+            let reason = format!(
+                "{theirs} and {} belong to different channels. Move one of them away",
+                ours.display()
+            );
+            return Err(Error::NotAChannel { dir: files.home.clone(), reason });
+        }
+    }
+    Ok(())
+}
+
+/// The further directories from now on: those configured, and others while they still hold files.
+fn data_dirs(
+    Replayed { state, files, damage, .. }: &Replayed,
+    configured: Option<&[PathBuf]>,
+) -> Vec<DataDir> {
+    let resolve = |path: &Path| files.home.join(path);
+    let remembered =
+        || state.dirs.iter().filter(|dir| !damage.iter().any(|d| d.file == resolve(&dir.path)));
+    let in_use: Vec<&PathBuf> = match configured {
+        Some(paths) => paths.iter().collect(),
+        None => remembered().filter(|dir| !dir.retired).map(|dir| &dir.path).collect(),
+    };
+    let all_files = files.all();
+    let holds_files =
+        |dir: &&DataDir| all_files.iter().any(|(_, file)| file.dir() == resolve(&dir.path));
+    let retired = remembered().filter(holds_files).map(|dir| (&dir.path, true));
+    let mut dirs: Vec<DataDir> = Vec::new();
+    for (path, retired) in in_use.into_iter().map(|path| (path, false)).chain(retired) {
+        let is_home = resolve(path) == files.home || *path == files.home;
+        if !is_home && !dirs.iter().any(|dir| resolve(&dir.path) == resolve(path)) {
+            dirs.push(DataDir { path: path.clone(), retired });
+        }
+    }
+    dirs
+}

@@ -1,0 +1,106 @@
+//! The limits and conditions on cursors and prepared transactions.
+//!
+//! Both live in every snapshot, and the reserve must hold a snapshot, so both are bounded.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+
+use super::format::record::{CursorChange, Label, Records, TxId, Verdict};
+use super::state::State;
+use crate::cursor::{MAX_CURSOR_BYTES, MAX_CURSORS};
+use crate::{Error, Limit, Result};
+
+const MAX_PREPARED: Limit = Limit::new("prepared transactions", 1024);
+const MAX_PREPARED_BYTES: Limit = Limit::new("bytes in prepared transactions", 256 << 10);
+/// What an extent or a range of takes counts for among the bytes of a prepared transaction.
+const POINTER_BYTES: usize = 16;
+
+/// The committed state, plus the frames of the same group that come before the one in question.
+pub(super) struct Outlook<'a, I> {
+    pub state: &'a State,
+    pub ahead: I,
+}
+
+impl<'a, I: DoubleEndedIterator<Item = &'a Records> + Clone> Outlook<'a, I> {
+    pub fn check_expectations(&self, expectations: &[CursorChange]) -> Result<()> {
+        match expectations.iter().find(|wanted| self.cursor(&wanted.name) != wanted.value.as_ref())
+        {
+            Some(unmet) => Err(Error::CursorConflict { name: unmet.name.clone() }),
+            None => Ok(()),
+        }
+    }
+
+    /// Refuses only growth, so that a channel at its limit can still move its cursors.
+    pub fn check_cursor_limits(&self, changes: &[CursorChange]) -> Result<()> {
+        let grows = |change: &CursorChange| {
+            change.value.as_ref().map(Bytes::len) > self.cursor(&change.name).map(Bytes::len)
+        };
+        if !changes.iter().any(grows) {
+            return Ok(());
+        }
+        // A prepared transaction must be able to commit, so its cursors count from the start.
+        let promised = self.state.prepared.iter().flat_map(|prepared| &prepared.cursors);
+        let ahead = self.ahead.clone().flat_map(|records| &records.cursors);
+        let mut sizes: BTreeMap<&str, usize> =
+            self.state.cursors.iter().map(|(name, value)| (name.as_str(), value.len())).collect();
+        for change in promised.chain(ahead).filter(|change| change.value.is_some()).chain(changes) {
+            match &change.value {
+                Some(value) => sizes.insert(&change.name, value.len()),
+                None => sizes.remove(change.name.as_str()),
+            };
+        }
+        within(MAX_CURSORS, sizes.len())?;
+        within(MAX_CURSOR_BYTES, sizes.iter().map(|(name, len)| name.len() + len).sum())
+    }
+
+    pub fn check_prepare(&self, records: &Records) -> Result<()> {
+        let Some((xid, size)) = as_prepare(records) else { return Ok(()) };
+        let committed = self.state.prepared.iter().map(|prepared| {
+            let pointers = prepared.extents.len() + prepared.takes.len();
+            (
+                prepared.label.xid.as_str(),
+                prepared_size(&prepared.label, pointers, &prepared.cursors),
+            )
+        });
+        let others: Vec<_> = committed.chain(self.ahead.clone().filter_map(as_prepare)).collect();
+        if others.iter().any(|(other, _)| *other == xid) {
+            let reason = format!("{xid:?} is prepared already: decide it, or choose another xid");
+            return Err(Error::invalid(reason));
+        }
+        within(MAX_PREPARED, others.len() + 1)?;
+        within(MAX_PREPARED_BYTES, size + others.iter().map(|(_, size)| size).sum::<usize>())
+    }
+
+    pub fn is_undecided(&self, wanted: TxId) -> bool {
+        let decides = |records: &Records| match records.verdict {
+            Verdict::Commit { tx, .. } | Verdict::Rollback { tx } => tx == wanted,
+            _ => false,
+        };
+        self.state.prepared.iter().any(|prepared| prepared.tx == wanted)
+            && !self.ahead.clone().any(decides)
+    }
+
+    fn cursor(&self, name: &str) -> Option<&'a Bytes> {
+        let commits = self.ahead.clone().filter(|ahead| ahead.committed_ids().is_some());
+        let latest = commits.flat_map(|records| &records.cursors).rfind(|c| c.name == name);
+        latest.map_or_else(|| self.state.cursors.get(name), |change| change.value.as_ref())
+    }
+}
+
+fn as_prepare(records: &Records) -> Option<(&str, usize)> {
+    let Verdict::Prepare { label, extents, .. } = &records.verdict else { return None };
+    let pointers = extents.len() + records.takes.len() + usize::from(records.put.is_some());
+    Some((&label.xid, prepared_size(label, pointers, &records.cursors)))
+}
+
+fn prepared_size(label: &Label, pointers: usize, cursors: &[CursorChange]) -> usize {
+    let cursor_size =
+        |change: &CursorChange| change.name.len() + change.value.as_ref().map_or(0, Bytes::len);
+    let label_size = label.xid.len() + label.owner.len() + label.destination.len();
+    label_size + pointers * POINTER_BYTES + cursors.iter().map(cursor_size).sum::<usize>()
+}
+
+fn within(limit: Limit, used: usize) -> Result<()> {
+    if used as u64 <= limit.value { Ok(()) } else { Err(Error::TransactionFull { limit }) }
+}

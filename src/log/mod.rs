@@ -1,0 +1,76 @@
+//! The write-ahead log: put, take, commit and rollback records in rotating data files.
+//!
+//! `docs/architecture.md` has the overview. Locks are taken in the order of [`Log`]'s fields.
+
+mod append;
+mod books;
+mod checkpoint;
+mod chores;
+pub(crate) mod damage;
+pub(crate) mod directory;
+pub(crate) mod discover;
+pub(crate) mod files;
+pub(crate) mod format;
+mod group;
+pub(crate) mod id_set;
+mod lifecycle;
+mod limits;
+pub(crate) mod queue;
+pub(crate) mod reader;
+pub(crate) mod replay;
+mod report;
+mod roll;
+mod room;
+pub(crate) mod scanner;
+mod space;
+pub(crate) mod state;
+mod take;
+mod writer;
+
+use std::sync::Arc;
+
+pub(crate) use append::{Appended, Request};
+pub use lifecycle::Recovery;
+pub(crate) use lifecycle::{OpenPlan, Salvage};
+pub(crate) use report::describe;
+pub(crate) use room::Reservation;
+
+use self::books::Books;
+use self::checkpoint::Checkpointer;
+use self::chores::Chores;
+use self::files::DataFiles;
+use self::group::GroupCommit;
+use self::reader::EventReader;
+use self::space::Space;
+use self::state::ChannelId;
+use self::writer::Writer;
+use crate::disk::DirLock;
+use crate::settings::Settings;
+use crate::sync::{Condvar, Mutex, RwLock};
+
+/// An open log. A reopen makes a new one, so transactions of the old one can do no harm.
+pub(crate) struct Log {
+    pub settings: Settings,
+    pub channel: ChannelId,
+    pub files: Arc<DataFiles>,
+    group: GroupCommit<Request>,
+    chores: Chores,
+
+    /// Empty once closed.
+    dir_locks: Mutex<Vec<DirLock>>,
+    /// Takers read under this, which no put needs.
+    reader: Mutex<EventReader>,
+    checkpointer: Mutex<Checkpointer>,
+    /// The log lock. Appending holds it shared, from the first write until the state shows it. A
+    /// checkpoint holds it exclusively while it copies the state, and so sees no append half done.
+    lock: RwLock<()>,
+    writer: Mutex<Writer>,
+    reclaiming: Mutex<()>,
+    space: Mutex<Space>,
+    /// One sync at a time: of two on one file, only one would learn of a failure.
+    syncing: Mutex<()>,
+    /// Never held during I/O.
+    books: Mutex<Books>,
+    events_available: Condvar,
+    room_freed: Condvar,
+}

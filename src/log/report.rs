@@ -1,0 +1,90 @@
+//! Deriving a channel's gauges from its state.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use super::Log;
+use super::books::Phase;
+use super::files::DataFiles;
+use super::id_set::IdSet;
+use super::reader::EventReader;
+use super::scanner::Scanner;
+use super::state::State;
+use crate::{FileHolder, FileStats, Health, Stats};
+
+impl Log {
+    pub fn stats(&self) -> Stats {
+        let books = self.books.lock();
+        let (state, claimed) = (books.state.clone(), books.claimed.clone());
+        let pinned = books.pins.values().flatten().min().copied();
+        let disk_bytes = books.room.usage.file_bytes;
+        let mut stats = Stats {
+            capacity: self.settings.capacity,
+            puts_in_flight: books.room.reserved.events,
+            health: match books.phase {
+                Phase::Closing | Phase::Closed => Health::Closed,
+                Phase::Open if books.failure.is_some() => Health::Failed,
+                Phase::Open if books.is_damaged => Health::Damaged,
+                Phase::Open => Health::Healthy,
+            },
+            file: Some(FileStats { disk_bytes, ..books.file_counters.clone() }),
+            ..books.counters.clone()
+        };
+        drop(books);
+        describe(&state, &claimed, pinned, &self.files, &mut stats);
+        stats
+    }
+}
+
+/// Adds to `stats` all that follows from the state. `pinned` is the oldest file of an open put.
+pub(crate) fn describe(
+    state: &State,
+    claimed: &IdSet,
+    pinned: Option<u64>,
+    files: &Arc<DataFiles>,
+    stats: &mut Stats,
+) {
+    stats.events = state.queue.len();
+    stats.available = state.queue.unclaimed(claimed);
+    stats.takes_in_flight = stats.events - stats.available;
+    stats.puts_in_flight += state.prepared_puts();
+    stats.bytes = state.queue.bytes();
+
+    let age = Some(stats.health)
+        .filter(|health| *health != Health::Closed)
+        .and_then(|_| oldest_age(state, files));
+    let oldest = state.needed_files().first().copied().into_iter().chain(pinned).min();
+    let oldest = oldest.unwrap_or(state.position.file);
+    let file = stats.file.get_or_insert_default();
+    file.data_files = files.sum(|_, _| 1);
+    file.oldest_file = Some((files.path(oldest), holder(state, claimed, pinned, oldest)));
+    file.oldest_event_age = age;
+    file.totals = state.totals;
+}
+
+fn oldest_age(state: &State, files: &Arc<DataFiles>) -> Option<Duration> {
+    let head = state.queue.runs().next()?;
+    let scanner = Scanner::new(files.clone(), state.channel.salt()).with_small_blocks();
+    let time_ms = EventReader::new(scanner).commit_time(head, head.ids.start)?;
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    Some(now.saturating_sub(Duration::from_millis(time_ms)))
+}
+
+fn holder(state: &State, claimed: &IdSet, pinned: Option<u64>, file: u64) -> FileHolder {
+    let runs = || state.queue.runs().filter(|run| run.files().any(|needed| needed == file));
+    if runs().any(|run| claimed.gap_from(run.ids.start).start < run.ids.end) {
+        return FileHolder::Backlog;
+    }
+    let prepared = state.prepared.iter().find(|prepared| {
+        let takes = || prepared.takes.iter().map(|taken| &taken.ids);
+        prepared.extents.iter().any(|extent| extent.position.file == file)
+            || runs()
+                .any(|run| takes().any(|ids| ids.start < run.ids.end && run.ids.start < ids.end))
+    });
+    match prepared {
+        Some(prepared) => FileHolder::Prepared(prepared.label.xid.clone()),
+        None if runs().next().is_some() => FileHolder::OpenTake,
+        None if pinned == Some(file) => FileHolder::OpenPut,
+        None => FileHolder::Writer,
+    }
+}

@@ -1,0 +1,165 @@
+//! Claiming events for a take, reading them, and removing events without delivering them.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use super::damage::Damage;
+use super::format::Position;
+use super::format::record::{DiscardReason, Records, Taken, Verdict};
+use super::reader::{Batch, EventReader, Fault};
+use super::{Log, Request};
+use crate::sync::Deadline;
+use crate::{Error, OnDamage, Result, Take};
+
+/// The most ranges in one discard record, so that it fits in the reserve.
+const RANGES_PER_DISCARD: usize = 256;
+
+impl Log {
+    /// Claims and reads the oldest available events into the empty `batch.events`. They stay in
+    /// the queue, hidden from other takers, until a commit removes them or they are unclaimed.
+    pub fn take(
+        &self,
+        take: Take,
+        batch: &mut Batch,
+        is_cancelled: &dyn Fn() -> bool,
+    ) -> Result<()> {
+        let mut deadline = Deadline::After(take.wait);
+        let outcome = loop {
+            let read = self.read_available(&mut self.reader.lock(), take, batch);
+            match read {
+                Err(Fault::Damage(damage)) if self.settings.on_damage == OnDamage::Skip => {
+                    match self.skip(&damage) {
+                        Err(error) if batch.events.is_empty() => break Err(error),
+                        Err(_) => break Ok(()),
+                        Ok(()) => continue,
+                    }
+                }
+                // The events before a fault are delivered. The next take meets it again.
+                _ if !batch.events.is_empty() => break Ok(()),
+                Err(fault) => break Err(Error::from(fault)),
+                Ok(()) => {}
+            }
+            if take.max_events == 0 || !self.wait_for_events(&mut deadline, is_cancelled) {
+                break Ok(());
+            }
+        };
+        let mut books = self.books.lock();
+        books.counters.take_attempts += batch.events.len().max(1) as u64;
+        if let Err(error) = &outcome {
+            // Once the directory is someone else's, what looks like damage is none.
+            books.check_open()?;
+            books.counters.take_errors += 1;
+            books.is_damaged |= matches!(error, Error::Corrupt { .. });
+        }
+        outcome
+    }
+
+    /// Makes claimed events available again, ahead of all later ones.
+    pub fn unclaim(&self, ranges: impl IntoIterator<Item = Range<u64>>) {
+        let mut books = self.books.lock();
+        ranges.into_iter().for_each(|ids| books.claimed.remove(ids));
+        drop(books);
+        self.events_available.notify_all();
+    }
+
+    fn read_available(
+        &self,
+        reader: &mut EventReader,
+        take: Take,
+        batch: &mut Batch,
+    ) -> Result<(), Fault> {
+        loop {
+            let room = (take.max_events - batch.events.len()) as u64;
+            let (run, mut ids) = {
+                let books = &mut *self.books.lock();
+                books.check_open()?;
+                let first = books.state.queue.first_unclaimed(&books.claimed, 0);
+                let Some((run, free)) = first.filter(|_| room > 0) else { return Ok(()) };
+                let ids = free.start..free.end.min(free.start.saturating_add(room));
+                books.claimed.insert(ids.clone());
+                (run.clone(), ids)
+            };
+            batch.events.reserve((ids.end - ids.start).min(4096) as usize);
+            let read = reader.read(&run, &mut ids, take.max_bytes, batch);
+            if !ids.is_empty() {
+                self.unclaim([ids]);
+                return read;
+            }
+            if batch.events.len() == take.max_events {
+                return Ok(());
+            }
+        }
+    }
+
+    /// False if the time ran out first. The end of the log counts as something to wake up for.
+    fn wait_for_events(&self, deadline: &mut Deadline, is_cancelled: &dyn Fn() -> bool) -> bool {
+        let mut books = self.books.lock();
+        while books.check_open().is_ok()
+            && books.state.queue.first_unclaimed(&books.claimed, 0).is_none()
+        {
+            if is_cancelled() || !deadline.wait(&self.events_available, &mut books, Duration::MAX) {
+                return false;
+            }
+        }
+        true
+    }
+
+    fn skip(&self, damage: &Damage) -> Result<()> {
+        let damaged = damage.events.clone().unwrap_or_default();
+        // Another taker may have met the same damage first, and then there is nothing to claim.
+        let claimed = self.claim_within(damaged, u64::MAX)?;
+        if claimed.is_empty() {
+            return Ok(());
+        }
+        if let Err(error) = damage.set_aside(&*self.files.disk, &self.files.home) {
+            self.unclaim(claimed);
+            return Err(error);
+        }
+        self.discard(claimed, DiscardReason::Skipped, true).map(drop).map_err(Error::outside_commit)
+    }
+
+    /// Removes up to `count` of the oldest events that no transaction holds. Gives their number.
+    pub fn discard_oldest(
+        &self,
+        count: u64,
+        reason: DiscardReason,
+        must_sync: bool,
+    ) -> Result<u64> {
+        self.discard(self.claim_within(0..u64::MAX, count)?, reason, must_sync)
+    }
+
+    fn claim_within(&self, mut ids: Range<u64>, mut count: u64) -> Result<Vec<Range<u64>>> {
+        let books = &mut *self.books.lock();
+        books.check_open()?;
+        let mut claimed = Vec::new();
+        while let Some((_, free)) = books.state.queue.first_unclaimed(&books.claimed, ids.start) {
+            let next = free.start..free.end.min(ids.end).min(free.start.saturating_add(count));
+            if next.is_empty() {
+                break;
+            }
+            (ids.start, count) = (next.end, count - (next.end - next.start));
+            books.claimed.insert(next.clone());
+            claimed.push(next);
+        }
+        Ok(claimed)
+    }
+
+    /// Logs the removal of `ranges`, and gives up any claim on them. Gives how many ids they span.
+    pub fn discard(
+        &self,
+        ranges: Vec<Range<u64>>,
+        reason: DiscardReason,
+        must_sync: bool,
+    ) -> Result<u64> {
+        for (index, chunk) in ranges.chunks(RANGES_PER_DISCARD).enumerate() {
+            let mut records = Records::from(Verdict::Discard { reason });
+            let taken = |ids: &Range<u64>| Taken { ids: ids.clone(), resume: Position::default() };
+            records.takes = chunk.iter().map(taken).collect();
+            if let Err(error) = self.append(Request::new(records, Vec::new(), must_sync)) {
+                self.unclaim(ranges[index * RANGES_PER_DISCARD..].iter().cloned());
+                return Err(error);
+            }
+        }
+        Ok(ranges.iter().map(|ids| ids.end - ids.start).sum())
+    }
+}

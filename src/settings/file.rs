@@ -1,0 +1,77 @@
+//! Reading `channel.toml`.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use toml::de::{DeTable, DeValue};
+
+use super::{Setting, refuse};
+use crate::disk::{Disk, OpenMode};
+use crate::error::IoContext;
+use crate::{Error, Result};
+
+pub(crate) const SETTINGS_FILE: &str = "channel.toml";
+const MAX_LEN: u64 = 1 << 20;
+
+/// The settings in `dir`'s settings file, or none if it has no such file.
+pub(crate) fn read_settings_file(disk: &dyn Disk, dir: &Path) -> Result<Vec<Setting>> {
+    let path = dir.join(SETTINGS_FILE);
+    let file = match disk.open(&path, OpenMode::Read) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            return Ok(Vec::new());
+        }
+        opened => opened.at("open", &path)?,
+    };
+    let len = file.len().at("read", &path)?;
+    if len > MAX_LEN {
+        return Err(at_line(refuse(SETTINGS_FILE, "the file is larger than 1MiB"), &path, 1));
+    }
+    let mut bytes = vec![0; len as usize];
+    file.read_full_at(&mut bytes, 0).at("read", &path)?;
+    parse(&bytes).map_err(|(offset, error)| {
+        let line = 1 + bytes.iter().take(offset).filter(|byte| **byte == b'\n').count();
+        at_line(error, &path, line)
+    })
+}
+
+/// On failure, gives the offset of the fault with the error.
+fn parse(bytes: &[u8]) -> Result<Vec<Setting>, (usize, Error)> {
+    let text = str::from_utf8(bytes)
+        .map_err(|error| (error.valid_up_to(), refuse(SETTINGS_FILE, "save the file as UTF-8")))?;
+    let table = DeTable::parse(text).map_err(|error| {
+        let offset = error.span().map_or(0, |span| span.start);
+        let before = text.get(..offset).unwrap_or_default();
+        let line = &text[before.rfind('\n').map_or(0, |end| end + 1)..];
+        let key = line.split(['=', '\r', '\n']).next().unwrap_or_default().trim();
+        let reason = format!("{}. Lines look like: max-bytes = \"64MiB\"", error.message());
+        (offset, refuse(key, reason))
+    })?;
+    let settings = table.get_ref().iter().map(|(key, value)| {
+        setting(key.get_ref(), value.get_ref()).map_err(|error| (key.span().start, error))
+    });
+    settings.collect()
+}
+
+fn setting(key: &str, value: &DeValue<'_>) -> Result<Setting> {
+    match value {
+        DeValue::String(text) => Setting::parse(key, text),
+        DeValue::Integer(number) if number.radix() == 10 => Setting::parse(key, number.as_str()),
+        DeValue::Boolean(flag) => Setting::parse(key, &flag.to_string()),
+        DeValue::Array(items) if key == "data-dirs" => {
+            let dirs: Option<Vec<PathBuf>> =
+                items.iter().map(|item| item.get_ref().as_str().map(PathBuf::from)).collect();
+            let setting = dirs.map(Setting::DataDirs);
+            let setting = setting.ok_or_else(|| refuse(key, "each directory must be in quotes"))?;
+            setting.check().map(|()| setting)
+        }
+        DeValue::Table(_) => Err(refuse(key, "the file has no sections: remove this line")),
+        _ => Err(refuse(key, "the value must be a whole decimal number, or text in quotes")),
+    }
+}
+
+fn at_line(mut error: Error, path: &Path, line: usize) -> Error {
+    if let Error::InvalidSetting { origin, .. } = &mut error {
+        *origin = Some(format!("{}, line {line}", path.display()));
+    }
+    error
+}

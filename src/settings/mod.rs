@@ -1,0 +1,241 @@
+//! The settings of a file channel: their values, their limits and their text form.
+
+mod file;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::{Error, Result};
+
+pub(crate) use file::{SETTINGS_FILE, read_settings_file};
+
+const KIB: u64 = 1 << 10;
+const MIB: u64 = 1 << 20;
+const GIB: u64 = 1 << 30;
+
+const MAX_DATA_DIRS: usize = 64;
+
+/// When commits reach the disk.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum SyncPolicy {
+    /// Before `commit` returns.
+    #[default]
+    Commit,
+    /// Within about this long. A killed process loses nothing; a power cut may undo the last
+    /// interval's transactions.
+    Interval(Duration),
+}
+
+/// What a put does when `capacity` or `max-bytes` is reached.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WhenFull {
+    /// Waits up to `keep-alive`, then fails.
+    #[default]
+    Wait,
+    /// Drops and counts the oldest events that no transaction holds.
+    DropOldest,
+}
+
+/// What a channel does when it meets damage.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnDamage {
+    /// Gives [`Error::Corrupt`] until the channel is repaired.
+    #[default]
+    Stop,
+    /// Copies the damaged bytes to `quarantine/`, counts and logs the loss, and goes on.
+    Skip,
+}
+
+/// The settings in force.
+#[derive(Debug, Clone)]
+pub(crate) struct Settings {
+    pub capacity: Option<u64>,
+    pub max_bytes: Option<u64>,
+    pub min_free_space: u64,
+    pub keep_alive: Duration,
+    pub when_full: WhenFull,
+    pub transaction_capacity: u64,
+    pub max_event_size: u64,
+    pub max_file_size: u64,
+    pub sync: SyncPolicy,
+    pub checkpoint_interval: Duration,
+    pub on_damage: OnDamage,
+    /// `None` keeps the directories that the channel remembers.
+    pub data_dirs: Option<Vec<PathBuf>>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            capacity: None,
+            max_bytes: None,
+            min_free_space: 256 * MIB,
+            keep_alive: Duration::from_secs(3),
+            when_full: WhenFull::Wait,
+            transaction_capacity: 10_000,
+            max_event_size: 64 * MIB,
+            max_file_size: 64 * MIB,
+            sync: SyncPolicy::Commit,
+            checkpoint_interval: Duration::from_secs(30),
+            on_damage: OnDamage::Stop,
+            data_dirs: None,
+        }
+    }
+}
+
+impl Settings {
+    pub fn apply(&mut self, setting: Setting) -> Result<()> {
+        setting.check()?;
+        match setting {
+            Setting::Capacity(value) => self.capacity = value,
+            Setting::MaxBytes(value) => self.max_bytes = value,
+            Setting::MinFreeSpace(value) => self.min_free_space = value,
+            Setting::KeepAlive(value) => self.keep_alive = value,
+            Setting::WhenFull(value) => self.when_full = value,
+            Setting::TransactionCapacity(value) => self.transaction_capacity = value,
+            Setting::MaxEventSize(value) => self.max_event_size = value,
+            Setting::MaxFileSize(value) => self.max_file_size = value,
+            Setting::Sync(value) => self.sync = value,
+            Setting::CheckpointInterval(value) => self.checkpoint_interval = value,
+            Setting::OnDamage(value) => self.on_damage = value,
+            Setting::DataDirs(value) => self.data_dirs = Some(value),
+        }
+        Ok(())
+    }
+
+    /// The size at which data files rotate. Space comes back a file at a time, so a byte limit
+    /// needs several files under it.
+    pub fn file_limit(&self) -> u64 {
+        self.max_file_size.min(self.max_bytes.map_or(u64::MAX, |max| max / 8))
+    }
+}
+
+/// One key with its value.
+#[derive(Debug, Clone)]
+pub(crate) enum Setting {
+    Capacity(Option<u64>),
+    MaxBytes(Option<u64>),
+    MinFreeSpace(u64),
+    KeepAlive(Duration),
+    WhenFull(WhenFull),
+    TransactionCapacity(u64),
+    MaxEventSize(u64),
+    MaxFileSize(u64),
+    Sync(SyncPolicy),
+    CheckpointInterval(Duration),
+    OnDamage(OnDamage),
+    DataDirs(Vec<PathBuf>),
+}
+
+type Parsed<T> = std::result::Result<T, String>;
+type Parser = fn(&str) -> Parsed<Setting>;
+
+const KEYS: &[(&str, Parser)] = &[
+    ("capacity", |text| or_none(text, count).map(Setting::Capacity)),
+    ("max-bytes", |text| or_none(text, size).map(Setting::MaxBytes)),
+    ("min-free-space", |text| size(text).map(Setting::MinFreeSpace)),
+    ("keep-alive", |text| {
+        duration_or(text, "forever", Duration::MAX, |d| d).map(Setting::KeepAlive)
+    }),
+    ("when-full", |text| {
+        one_of(text, [("wait", WhenFull::Wait), ("drop-oldest", WhenFull::DropOldest)])
+            .map(Setting::WhenFull)
+    }),
+    ("transaction-capacity", |text| count(text).map(Setting::TransactionCapacity)),
+    ("max-event-size", |text| size(text).map(Setting::MaxEventSize)),
+    ("max-file-size", |text| size(text).map(Setting::MaxFileSize)),
+    ("sync", |text| {
+        duration_or(text, "commit", SyncPolicy::Commit, SyncPolicy::Interval).map(Setting::Sync)
+    }),
+    ("checkpoint-interval", |text| duration(text).map(Setting::CheckpointInterval)),
+    ("on-damage", |text| {
+        one_of(text, [("stop", OnDamage::Stop), ("skip", OnDamage::Skip)]).map(Setting::OnDamage)
+    }),
+    ("data-dirs", |text| {
+        let dirs = text.split(',').map(str::trim).filter(|dir| !dir.is_empty());
+        Ok(Setting::DataDirs(dirs.map(PathBuf::from).collect()))
+    }),
+];
+
+impl Setting {
+    pub fn parse(key: &str, value: &str) -> Result<Self> {
+        let key = key.trim();
+        let Some((_, parse)) = KEYS.iter().find(|(name, _)| *name == key) else {
+            let names: Vec<&str> = KEYS.iter().map(|(name, _)| *name).collect();
+            return Err(refuse(key, format!("the settings are {}", names.join(", "))));
+        };
+        let setting = parse(value.trim()).map_err(|reason| refuse(key, reason))?;
+        setting.check()?;
+        Ok(setting)
+    }
+
+    fn check(&self) -> Result<()> {
+        let shortest = Duration::from_millis(1);
+        let (key, range) = match *self {
+            Self::Capacity(Some(0)) => ("capacity", "at least 1, or none"),
+            Self::MaxBytes(Some(bytes)) if bytes < 16 * MIB => ("max-bytes", "at least 16MiB"),
+            Self::TransactionCapacity(events) if !(1..=10_000_000).contains(&events) => {
+                ("transaction-capacity", "from 1 to 10000000")
+            }
+            Self::MaxEventSize(bytes) if !(1..=GIB).contains(&bytes) => {
+                ("max-event-size", "from 1 byte to 1GiB")
+            }
+            Self::MaxFileSize(bytes) if !(4 * KIB..=2 * GIB).contains(&bytes) => {
+                ("max-file-size", "from 4KiB to 2GiB")
+            }
+            Self::Sync(SyncPolicy::Interval(interval)) if interval < shortest => {
+                ("sync", "commit, or at least 1ms")
+            }
+            Self::CheckpointInterval(interval) if interval < shortest => {
+                ("checkpoint-interval", "at least 1ms")
+            }
+            Self::DataDirs(ref dirs) if dirs.len() > MAX_DATA_DIRS => {
+                ("data-dirs", "at most 64 directories")
+            }
+            _ => return Ok(()),
+        };
+        Err(refuse(key, format!("it must be {range}")))
+    }
+}
+
+pub(crate) fn refuse(key: &str, reason: impl Into<String>) -> Error {
+    Error::InvalidSetting { key: key.to_owned(), reason: reason.into(), origin: None }
+}
+
+fn count(text: &str) -> Parsed<u64> {
+    text.replace('_', "")
+        .parse()
+        .map_err(|_| format!("{text:?} is not a whole number such as 1000"))
+}
+
+fn size(text: &str) -> Parsed<u64> {
+    let parsed = text.replace('_', "").parse::<bytesize::ByteSize>();
+    parsed.map(|size| size.0).map_err(|_| format!("{text:?} is not a size such as 4096 or 64MiB"))
+}
+
+fn duration(text: &str) -> Parsed<Duration> {
+    // To humantime `5M` is five months, which nobody means here.
+    let parsed = humantime::parse_duration(text).ok().filter(|_| !text.contains('M'));
+    parsed.ok_or_else(|| format!("{text:?} is not a duration such as 200ms, 3s or 5m"))
+}
+
+fn duration_or<T>(text: &str, word: &str, meaning: T, wrap: fn(Duration) -> T) -> Parsed<T> {
+    if text.eq_ignore_ascii_case(word) {
+        return Ok(meaning);
+    }
+    duration(text).map(wrap).map_err(|reason| format!("{reason}, nor {word:?}"))
+}
+
+fn or_none(text: &str, parse: fn(&str) -> Parsed<u64>) -> Parsed<Option<u64>> {
+    if text.eq_ignore_ascii_case("none") { Ok(None) } else { parse(text).map(Some) }
+}
+
+fn one_of<T: Copy, const N: usize>(text: &str, choices: [(&str, T); N]) -> Parsed<T> {
+    let chosen = choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(text));
+    chosen.map(|(_, value)| *value).ok_or_else(|| {
+        format!("{text:?} is not one of {}", choices.map(|(name, _)| name).join(", "))
+    })
+}
