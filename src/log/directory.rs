@@ -141,12 +141,8 @@ pub(crate) fn adopt_data_dir(
     let taken = |by: &str| refuse("data-dirs", format!("{} {by}: name another", dir.display()));
     create(disk, dir)?;
     let lock = try_lock(disk, dir, LockMode::Exclusive)?.ok_or_else(|| taken("is in use"))?;
-    let note = dir.join(OWNER);
-    let owner = read_note(disk, &note).filter(|id| u128::from_str_radix(id, 16).is_ok());
-    if owner == Some(channel.to_string()) {
-        return Ok(lock);
-    }
-    if !holds_own_files {
+    let owner = data_dir_owner(disk, dir);
+    if !holds_own_files && owner != Some(channel.to_string()) {
         let mut entries = list(disk, dir)?;
         entries.retain(|entry| entry.name != OWNER);
         if owner.is_some() || first_stranger(&entries).is_some() {
@@ -154,9 +150,21 @@ pub(crate) fn adopt_data_dir(
         }
         sync_ancestors(disk, dir)?;
     }
-    // The note only warns other channels off, so a full disk is no reason to stay shut.
-    let _ = write_note(disk, &note, &channel.to_string());
     Ok(lock)
+}
+
+/// Warns other channels off a data directory. The channel must be durable by now, or a crash would
+/// leave the directory to an id that nobody has. A full disk is no reason to stay shut.
+pub(crate) fn record_owner(disk: &dyn Disk, dir: &Path, channel: ChannelId) {
+    if data_dir_owner(disk, dir) != Some(channel.to_string()) {
+        let _ = write_note(disk, &dir.join(OWNER), &channel.to_string());
+    }
+}
+
+/// A note that a crash cut short names nobody.
+fn data_dir_owner(disk: &dyn Disk, dir: &Path) -> Option<String> {
+    let is_id = |id: &String| id.len() == 32 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
+    read_note(disk, &dir.join(OWNER)).filter(is_id)
 }
 
 fn read_note(disk: &dyn Disk, path: &Path) -> Option<String> {

@@ -224,6 +224,9 @@ impl Log {
         if must_roll || writer.active.is_none() {
             self.roll(&mut writer, SEAL_ROOM * 2, Purpose::Anchor)?;
         }
+        for dir in &state.dirs {
+            directory::record_owner(&**disk, &home.join(&dir.path), state.channel);
+        }
         directory::record_pid(&**disk, home, Some(std::process::id()));
         Ok(())
     }
