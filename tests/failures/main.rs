@@ -1,0 +1,15 @@
+//! The ways in which durable queues are known to fail their users, one test for each.
+//!
+//! A channel is *exact* when it delivers every acknowledged put that no committed take removed,
+//! once and in order, and nothing else.
+
+mod accounting;
+mod damage;
+mod durability;
+mod flipped_bytes;
+mod full_disk;
+mod limits;
+mod memory;
+mod startup;
+mod support;
+mod waiting;
