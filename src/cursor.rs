@@ -17,7 +17,7 @@ pub(crate) const MAX_CURSOR_BYTES: Limit = Limit::new("bytes in cursors", 256 <<
 /// Values by name, where `None` stands for no such cursor.
 pub(crate) type CursorValues = BTreeMap<String, Option<Bytes>>;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct CursorEdits {
     pub changes: CursorValues,
     pub expectations: CursorValues,

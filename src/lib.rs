@@ -50,7 +50,7 @@ pub use channel::{Channel, Receipt, Take, Transaction};
 pub use cursor::RESERVED_CURSOR_PREFIX;
 pub use error::{Error, Limit, Result};
 pub use event::Event;
-pub use file::{FileBackedTransaction, FileChannel, FileOptions, Prepared};
+pub use file::{FileBackedTransaction, FileChannel, FileOptions, Prepared, PutBatch, TakenBatch};
 pub use log::Recovery;
 pub use log::damage::{Damage, TornTail};
 pub use settings::{OnDamage, SyncPolicy, WhenFull};

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::nonblocking::Workers;
 use super::owned::OwnedTransaction;
 use super::{FileBackedTransaction, FileOptions};
 use crate::disk::{Disk, RealDisk};
@@ -48,6 +49,7 @@ struct Shared {
     current: RwLock<(Arc<Log>, Recovery)>,
     /// Orders closes and reopens.
     switching: Mutex<()>,
+    workers: Workers,
 }
 
 impl FileChannel {
@@ -71,19 +73,23 @@ impl FileChannel {
         let current = RwLock::new(Log::open(&plan)?);
         // A reopen that finds the directory gone must not pass off a new channel as the old one.
         let plan = OpenPlan { may_create: false, ..plan };
-        Ok(Self { shared: Arc::new(Shared { plan, current, switching: Mutex::new(()) }) })
+        Ok(Self {
+            shared: Arc::new(Shared {
+                plan,
+                current,
+                switching: Mutex::new(()),
+                workers: Workers::default(),
+            }),
+        })
     }
 
     /// Begins a transaction. A thread may have one open on each channel.
     pub fn begin(&self) -> Result<FileBackedTransaction> {
         let bound = ThreadBound::claim(Arc::as_ptr(&self.shared))?;
-        Ok(FileBackedTransaction::new(self.begin_owned()?, bound))
-    }
 
-    pub(crate) fn begin_owned(&self) -> Result<OwnedTransaction> {
         let log = self.log();
         log.check_open()?;
-        Ok(OwnedTransaction::new(self.clone(), log))
+        Ok(FileBackedTransaction::new(self.clone(), OwnedTransaction::new(log), bound))
     }
 
     /// Closes the channel if it is open, and recovers it for every clone. This is the way on after
@@ -137,6 +143,15 @@ impl FileChannel {
     /// The `keep-alive` in force.
     pub fn keep_alive(&self) -> Duration {
         self.shared.plan.settings.keep_alive
+    }
+
+    /// The channel's directory.
+    pub fn dir(&self) -> &Path {
+        &self.shared.plan.dir
+    }
+
+    pub(super) fn workers(&self) -> &Workers {
+        &self.shared.workers
     }
 
     pub(crate) fn log(&self) -> Arc<Log> {

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::FileChannel;
 use crate::cursor::{CursorEdits, CursorValues};
 use crate::log::format::events::{EventEncoder, stored_len};
 use crate::log::format::record::{
@@ -24,8 +23,7 @@ const FRAME_OVERHEAD: u64 = 96;
 /// Dropping it gives back everything that it holds.
 pub(crate) struct OwnedTransaction {
     log: Arc<Log>,
-    /// Keeps the channel open.
-    _channel: FileChannel,
+
     pub keep_alive: Duration,
     pub cursors: CursorEdits,
 
@@ -40,11 +38,11 @@ pub(crate) struct OwnedTransaction {
 }
 
 impl OwnedTransaction {
-    pub(super) fn new(channel: FileChannel, log: Arc<Log>) -> Self {
+    pub(super) fn new(log: Arc<Log>) -> Self {
         Self {
             keep_alive: log.settings.keep_alive,
             log,
-            _channel: channel,
+
             cursors: CursorEdits::default(),
             tx: ANONYMOUS,
             has_streamed: false,
@@ -54,6 +52,14 @@ impl OwnedTransaction {
             batch: Batch::default(),
             taken_count: 0,
         }
+    }
+
+    pub(super) fn log(&self) -> &Log {
+        &self.log
+    }
+
+    pub(super) fn has_streamed(&self) -> bool {
+        self.has_streamed
     }
 
     /// How many events it puts, and how many it takes.
@@ -182,15 +188,7 @@ impl OwnedTransaction {
         self.tx
     }
 
-    pub fn take_batch(&mut self, take: Take) -> Result<Vec<Event>> {
-        self.take_until(take, &|| false)
-    }
-
-    pub(super) fn take_until(
-        &mut self,
-        mut take: Take,
-        is_cancelled: &dyn Fn() -> bool,
-    ) -> Result<Vec<Event>> {
+    pub fn take_batch(&mut self, mut take: Take) -> Result<Vec<Event>> {
         if self.reserved.events > 0 {
             return Err(Error::MixedTransaction { attempted: "take" });
         }
@@ -200,7 +198,7 @@ impl OwnedTransaction {
         }
         take.max_events = take.max_events.min(room);
         self.batch.bytes = 0;
-        self.log.take(take, &mut self.batch, is_cancelled)?;
+        self.log.take(take, &mut self.batch)?;
         self.taken_count += self.batch.events.len();
         Ok(std::mem::take(&mut self.batch.events))
     }

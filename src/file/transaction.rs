@@ -6,9 +6,9 @@ use std::time::Duration;
 use super::owned::OwnedTransaction;
 use super::prepared::{self, Prepared};
 use crate::thread_bound::ThreadBound;
-use crate::{Event, Receipt, Result, Take, Transaction};
+use crate::{Event, FileChannel, Receipt, Result, Take, Transaction};
 
-/// A transaction on a [`FileChannel`](crate::FileChannel). It puts or takes, never both, and may
+/// A transaction on a [`FileChannel`]. It puts or takes, never both, and may
 /// change cursors either way. Its calls are those of [`Transaction`].
 ///
 /// Dropping it rolls it back. It stays on the thread that began it:
@@ -19,14 +19,15 @@ use crate::{Event, Receipt, Result, Take, Transaction};
 /// ```
 #[must_use = "dropping a transaction rolls it back"]
 pub struct FileBackedTransaction {
-    // First, so that the thread is free of the channel before the channel can be dropped.
     _bound: ThreadBound,
     inner: OwnedTransaction,
+    // Last, so that a rollback comes before the close that dropping it may cause.
+    _keeps_open: FileChannel,
 }
 
 impl FileBackedTransaction {
-    pub(super) fn new(inner: OwnedTransaction, bound: ThreadBound) -> Self {
-        Self { inner, _bound: bound }
+    pub(super) fn new(channel: FileChannel, inner: OwnedTransaction, bound: ThreadBound) -> Self {
+        Self { _bound: bound, inner, _keeps_open: channel }
     }
 
     /// Commits. Under the default [`SyncPolicy`](crate::SyncPolicy), `Ok` means that the whole

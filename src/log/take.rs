@@ -17,12 +17,7 @@ const RANGES_PER_DISCARD: usize = 256;
 impl Log {
     /// Claims and reads the oldest available events into the empty `batch.events`. They stay in
     /// the queue, hidden from other takers, until a commit removes them or they are unclaimed.
-    pub fn take(
-        &self,
-        take: Take,
-        batch: &mut Batch,
-        is_cancelled: &dyn Fn() -> bool,
-    ) -> Result<()> {
+    pub fn take(&self, take: Take, batch: &mut Batch) -> Result<()> {
         let mut deadline = Deadline::After(take.wait);
         let outcome = loop {
             let read = self.read_available(&mut self.reader.lock(), take, batch);
@@ -39,7 +34,7 @@ impl Log {
                 Err(fault) => break Err(Error::from(fault)),
                 Ok(()) => {}
             }
-            if take.max_events == 0 || !self.wait_for_events(&mut deadline, is_cancelled) {
+            if take.max_events == 0 || !self.wait_for_events(&mut deadline, &|| false) {
                 break Ok(());
             }
         };
@@ -91,8 +86,12 @@ impl Log {
         }
     }
 
-    /// False if the time ran out first. The end of the log counts as something to wake up for.
-    fn wait_for_events(&self, deadline: &mut Deadline, is_cancelled: &dyn Fn() -> bool) -> bool {
+    /// Waits until a take would not come back empty. False if the wait ended first.
+    pub fn wait_for_events(
+        &self,
+        deadline: &mut Deadline,
+        is_cancelled: &dyn Fn() -> bool,
+    ) -> bool {
         let mut books = self.books.lock();
         while books.check_open().is_ok()
             && books.state.queue.first_unclaimed(&books.claimed, 0).is_none()

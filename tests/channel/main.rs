@@ -3,6 +3,7 @@
 mod back_pressure;
 mod cursors;
 mod files;
+mod nonblocking;
 mod records;
 mod settings;
 mod transactions;
