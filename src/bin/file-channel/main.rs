@@ -1,3 +1,46 @@
-//! The `file-channel` command.
+//! The `file-channel` command. Storage is the library's business: this only moves bytes between a
+//! channel and the outside, and words the outcome.
 
-fn main() {}
+mod commands;
+mod console;
+mod failure;
+mod format;
+mod input;
+mod output;
+mod signals;
+mod target;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use commands::Command;
+
+/// A durable, transactional queue in a directory
+#[derive(Parser)]
+#[command(name = "file-channel", version, max_term_width = 100, after_help = AFTER_HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const AFTER_HELP: &str = "\
+Examples:
+  file-channel put spool app.log    Store each line as an event
+  file-channel status spool         See what is held
+  file-channel take spool           Print the events and remove them
+
+Exit status:
+  0 done, 1 other failure, 2 usage or bad input, 3 damage, 4 full, 5 in use";
+
+fn main() -> ExitCode {
+    let Cli { command } = Cli::parse();
+    console::show_library_warnings();
+    match command.run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => {
+            console::note(&failure);
+            failure.exit_code()
+        }
+    }
+}

@@ -1,0 +1,95 @@
+use clap::{ArgGroup, Args};
+use file_channel::{Bytes, Channel, Transaction, inspect};
+
+use crate::console::{counted, excerpt};
+use crate::failure::{Failure, Result};
+use crate::output;
+use crate::target::Target;
+
+/// How many of the events that would go are shown.
+const SHOWN_EVENTS: u64 = 5;
+const UNCHANGED: &str = "nothing has been changed: add --apply to do this\n";
+
+/// Discard the oldest events, or a cursor
+#[derive(Args)]
+#[command(after_help = AFTER_HELP, group = ArgGroup::new("what").required(true))]
+pub struct Drop {
+    #[command(flatten)]
+    target: Target,
+
+    /// Discard the oldest N events
+    #[arg(short = 'n', value_name = "N", group = "what")]
+    count: Option<u64>,
+
+    /// Remove the cursor of this name
+    #[arg(long, value_name = "NAME", group = "what")]
+    cursor: Option<String>,
+
+    /// Do it, rather than show what would go
+    #[arg(long)]
+    apply: bool,
+}
+
+const AFTER_HELP: &str = "\
+Examples:
+  file-channel drop spool -n 1
+  file-channel drop spool -n 1 --apply
+  file-channel drop spool --cursor importer --apply";
+
+impl Drop {
+    pub fn run(self) -> Result<()> {
+        let count = self.count.unwrap_or_default();
+        let report = match (&self.cursor, self.apply) {
+            (None, false) => self.show_events(count)?,
+            (None, true) => self.drop_events(count)?,
+            (Some(name), false) => self.show_cursor(name)?,
+            (Some(name), true) => self.drop_cursor(name)?,
+        };
+        output::print(report).map(drop)
+    }
+
+    fn show_events(&self, count: u64) -> Result<String> {
+        let (dir, options) = (&self.target.dir, self.target.options()?);
+        let available = inspect::status(dir, &options)?.stats.available;
+        let count = count.min(available);
+        let mut report = format!("would drop {} of {available}\n", counted(count, "event"));
+        for event in inspect::peek(dir, &options)?.take(count.min(SHOWN_EVENTS) as usize) {
+            report += &format!("  {}\n", excerpt(event?.body()));
+        }
+        if count > SHOWN_EVENTS {
+            report += &format!("  and {} more\n", count - SHOWN_EVENTS);
+        }
+        Ok(report + UNCHANGED)
+    }
+
+    fn drop_events(&self, count: u64) -> Result<String> {
+        let channel = self.target.open()?;
+        let dropped = channel.drop_oldest(count)?;
+        channel.close()?;
+        Ok(format!("dropped {}\n", counted(dropped, "event")))
+    }
+
+    fn show_cursor(&self, name: &str) -> Result<String> {
+        let mut cursors = inspect::status(&self.target.dir, &self.target.options()?)?.cursors;
+        Ok(format!("would drop {}\n{UNCHANGED}", describe_cursor(name, cursors.remove(name))?))
+    }
+
+    fn drop_cursor(&self, name: &str) -> Result<String> {
+        let channel = self.target.open()?;
+        let cursor = describe_cursor(name, channel.cursor(name)?)?;
+        let mut tx = channel.begin()?;
+        tx.remove_cursor(name)?;
+        tx.commit()?;
+        channel.close()?;
+        Ok(format!("dropped {cursor}\n"))
+    }
+}
+
+fn describe_cursor(name: &str, value: Option<Bytes>) -> Result<String> {
+    match value {
+        Some(value) => Ok(format!("the cursor {name:?} = {}", excerpt(&value))),
+        None => Err(Failure::bad_input(format_args!(
+            "there is no cursor {name:?}: `file-channel status` lists those that exist"
+        ))),
+    }
+}

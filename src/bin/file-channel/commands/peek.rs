@@ -1,0 +1,48 @@
+use clap::Args;
+use file_channel::inspect;
+
+use crate::failure::Result;
+use crate::format::Format;
+use crate::output::{self, Printer, Reader};
+use crate::target::Target;
+
+/// Print events without removing them
+#[derive(Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct Peek {
+    #[command(flatten)]
+    target: Target,
+
+    /// Print only the oldest N events
+    #[arg(short = 'n', value_name = "N")]
+    count: Option<usize>,
+
+    /// How an event is printed
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+}
+
+const AFTER_HELP: &str = "\
+It writes nothing, and works while the channel is in use.
+
+Examples:
+  file-channel peek spool -n 5
+  file-channel peek spool --format jsonl | grep web1";
+
+impl Peek {
+    pub fn run(self) -> Result<()> {
+        let events = inspect::peek(&self.target.dir, &self.target.options()?)?;
+        let mut printer = Printer::new(self.format);
+        let mut pending = Vec::new();
+        for event in events.take(self.count.unwrap_or(usize::MAX)) {
+            match event {
+                Ok(event) => printer.append(&[event], &mut pending),
+                Err(error) => return output::print(pending).and(Err(error.into())),
+            }
+            if output::print_when_full(&mut pending)? == Reader::Gone {
+                return Ok(());
+            }
+        }
+        output::print(pending).map(drop)
+    }
+}

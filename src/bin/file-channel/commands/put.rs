@@ -1,0 +1,181 @@
+use std::io::{self, IsTerminal};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use clap::Args;
+use file_channel::{Channel, Error, Event, FileChannel, Transaction};
+use indicatif::ProgressBar;
+
+use crate::console::{self, counted};
+use crate::failure::{Exit, Failure, Result};
+use crate::format::Format;
+use crate::input::{Batch, Batches, Rules, Source};
+use crate::output::{self, Reader};
+use crate::signals::{Stop, TICK};
+use crate::target::{Target, key_and_value};
+
+/// Store standard input or files, creating the channel if need be
+#[derive(Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct Put {
+    #[command(flatten)]
+    target: Target,
+
+    /// Files to store, in order; - or none means standard input
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+
+    /// What one event is
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+
+    /// Commit every N events, or sooner when input pauses [default: transaction-capacity]
+    #[arg(long, value_name = "N")]
+    batch: Option<NonZeroUsize>,
+
+    /// Give every event this header, unless its jsonl line sets it (repeatable)
+    #[arg(long = "header", value_name = "KEY=VALUE", value_parser = key_and_value)]
+    headers: Vec<(String, String)>,
+
+    /// After each commit, print how many events this run has stored
+    #[arg(long)]
+    ack: bool,
+}
+
+const AFTER_HELP: &str = "\
+After bad input or a full channel, everything before the line named is stored.
+SIGINT and SIGTERM commit the whole lines that have been read.
+
+Examples:
+  file-channel put spool app.log app.log.1
+  journalctl -f | file-channel put spool --header host=web1
+  find . -print0 | file-channel put spool --format nul
+  file-channel put spool big.log --set max-bytes=1GiB --set keep-alive=0s";
+
+impl Put {
+    pub fn run(self) -> Result<()> {
+        let sources: Arc<[Source]> = Source::check_all(&self.files)?.into();
+        let stop = Stop::on_signals()?;
+        let channel = self.target.options()?.create(true).open(&self.target.dir)?;
+        let progress = progress_bar(&sources);
+        let rules = self.rules(&channel);
+        let batches = Batches::read(Arc::clone(&sources), rules, stop.clone(), progress.clone())?;
+        let mut store = Store {
+            channel: &channel,
+            sources: &sources,
+            stop,
+            ack: self.ack,
+            stored: 0,
+            named_limit: false,
+        };
+        let outcome = store.store_all(&batches);
+        progress.finish_and_clear();
+        outcome.and(channel.close().map_err(Failure::from)).map_err(|failure| {
+            failure.leaving(format_args!("This run stored {}", counted(store.stored, "event")))
+        })
+    }
+
+    fn rules(&self, channel: &FileChannel) -> Rules {
+        let capacity = channel.stats().capacity.and_then(|events| usize::try_from(events).ok());
+        let bounds = [self.batch.map(NonZeroUsize::get), capacity].into_iter().flatten();
+        Rules {
+            format: self.format,
+            template: Event::default().with_headers(self.headers.iter().cloned()),
+            max_event_size: channel.max_event_size(),
+            batch_events: bounds.fold(channel.transaction_capacity(), usize::min),
+            batch_bytes: super::batch_bytes(self.batch),
+        }
+    }
+}
+
+fn progress_bar(sources: &[Source]) -> ProgressBar {
+    if io::stdin().is_terminal() && sources.iter().any(Source::is_standard_input) {
+        // It would be drawn over what is being typed.
+        return ProgressBar::hidden();
+    }
+    console::bytes_bar(sources.iter().map(Source::len).sum())
+}
+
+struct Store<'a> {
+    channel: &'a FileChannel,
+    sources: &'a [Source],
+    stop: Stop,
+    ack: bool,
+    stored: u64,
+    named_limit: bool,
+}
+
+impl Store<'_> {
+    fn store_all(&mut self, batches: &Batches) -> Result<()> {
+        while let Some(batch) = batches.next()? {
+            self.store(&batch)?;
+            batches.recycle(batch);
+        }
+        Ok(())
+    }
+
+    /// Stores a batch in one transaction if it fits. If not, it is halved until the part before
+    /// the first event that does not fit is committed. Only that one event is ever waited for, so
+    /// no room is held that a taker could not free.
+    fn store(&mut self, batch: &Batch) -> Result<()> {
+        let (mut done, mut step) = (0, batch.events.len());
+        while done < batch.events.len() {
+            let events = &batch.events[done..batch.events.len().min(done + step)];
+            let outcome = match self.commit(events, Duration::ZERO) {
+                Err(error) if events.len() > 1 && does_not_fit(&error) => {
+                    step = events.len() / 2;
+                    continue;
+                }
+                Err(error) if error.is_full() => self.commit_when_room(events, error),
+                outcome => outcome,
+            };
+            outcome.map_err(|e| Failure::from(e).at(batch.places[done].describe(self.sources)))?;
+            self.acknowledge(events.len())?;
+            done += events.len();
+            step = events.len() * 2;
+        }
+        Ok(())
+    }
+
+    fn commit(&self, events: &[Event], keep_alive: Duration) -> Result<(), Error> {
+        let mut tx = self.channel.begin()?;
+        tx.set_keep_alive(keep_alive);
+        tx.put_batch(events)?;
+        tx.commit().map(drop)
+    }
+
+    /// Waits out `keep-alive` a tick at a time, so that a signal can end the wait.
+    fn commit_when_room(&mut self, events: &[Event], mut refusal: Error) -> Result<(), Error> {
+        let started = Instant::now();
+        loop {
+            let wait = TICK.min(self.channel.keep_alive().saturating_sub(started.elapsed()));
+            if wait.is_zero() || self.stop.requested() {
+                return Err(refusal);
+            }
+            if !std::mem::replace(&mut self.named_limit, true) {
+                console::note(format_args!("waiting for room: {refusal}"));
+            }
+            let tried = Instant::now();
+            match self.commit(events, wait) {
+                Err(error) if error.is_full() => refusal = error,
+                outcome => return outcome,
+            }
+            thread::sleep(wait.saturating_sub(tried.elapsed()));
+        }
+    }
+
+    fn acknowledge(&mut self, count: usize) -> Result<()> {
+        self.stored += count as u64;
+        if self.ack && output::print(format!("{}\n", self.stored))? == Reader::Gone {
+            return Err(Failure::new(Exit::Other, "nothing reads the output of --ack any more"));
+        }
+        Ok(())
+    }
+}
+
+fn does_not_fit(error: &Error) -> bool {
+    error.is_full() || matches!(error, Error::EventTooLarge { .. } | Error::TransactionFull { .. })
+}

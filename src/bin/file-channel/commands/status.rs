@@ -1,0 +1,218 @@
+//! Only what the files say is shown. Counts of puts, takes and syncs exist only inside the process
+//! that has the channel open, so from here they would be zeros that nobody measured.
+
+use std::fmt::Display;
+use std::path::Path;
+
+use bytesize::ByteSize;
+use clap::Args;
+use file_channel::{FileHolder, FileStats, inspect};
+use serde_json::{Map, Value, json};
+
+use crate::console::{age, counted, excerpt, whole_seconds};
+use crate::failure::Result;
+use crate::target::Target;
+use crate::{format, output};
+
+/// Show what the channel holds
+#[derive(Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct Status {
+    #[command(flatten)]
+    target: Target,
+
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+
+    /// Print metrics in Prometheus's text format
+    #[arg(long, conflicts_with = "json")]
+    prometheus: bool,
+}
+
+const AFTER_HELP: &str = "\
+It writes nothing, and works while the channel is in use. It does not read the events themselves:
+`verify` does.
+
+Examples:
+  file-channel status spool
+  file-channel status spool --json | jq .events
+  file-channel status spool --prometheus > spool.tmp && mv spool.tmp spool.prom";
+
+impl Status {
+    pub fn run(self) -> Result<()> {
+        let dir = &self.target.dir;
+        let mut status = inspect::status(dir, &self.target.options()?)?;
+        let files = status.stats.file.take().unwrap_or_default();
+        let report = if self.json {
+            format!("{:#}\n", as_json(&status, &files))
+        } else if self.prometheus {
+            as_metrics(dir, &status, &files)
+        } else {
+            as_table(dir, &status, &files)
+        };
+        output::print(report).map(drop)
+    }
+}
+
+/// What holds a file, as a word for programs and as a phrase for people.
+fn holder_names(holder: &FileHolder) -> (&'static str, String) {
+    match holder {
+        FileHolder::Backlog => ("backlog", "events that wait to be taken".into()),
+        FileHolder::OpenTake => ("open_take", "a take that is still open".into()),
+        FileHolder::OpenPut => ("open_put", "a put that is still open".into()),
+        FileHolder::Prepared(xid) => ("prepared", format!("the prepared transaction {xid:?}")),
+        FileHolder::Writer => ("writer", "the log, which is written there".into()),
+        other => ("other", format!("{other:?}")),
+    }
+}
+
+fn as_table(dir: &Path, status: &inspect::Status, files: &FileStats) -> String {
+    let (stats, totals) = (&status.stats, files.totals);
+    let mut table = String::new();
+    let mut row = |label: &str, value: String| table += &format!("{label:<14}{value}\n");
+    row("channel", format!("{} (id {})", dir.display(), status.id));
+    let in_use = match (status.in_use, status.owner_pid) {
+        (false, _) => "no".to_owned(),
+        (true, None) => "yes".to_owned(),
+        (true, Some(pid)) => format!("yes, by process {pid}"),
+    };
+    row("in use", in_use);
+    row("events", format!("{} ({})", stats.events, ByteSize(stats.bytes)));
+    row("available", stats.available.to_string());
+    if let Some((capacity, fill)) = stats.capacity.zip(stats.fill()) {
+        row("capacity", format!("{capacity} ({:.0}% used)", fill * 100.0));
+    }
+    if let Some(age) = files.oldest_event_age {
+        row("oldest event", format!("{} old", whole_seconds(age)));
+    }
+    let data_files = counted(files.data_files, "data file");
+    row("on disk", format!("{}, with {data_files}", ByteSize(files.disk_bytes)));
+    if let Some((file, holder)) = &files.oldest_file {
+        row("oldest file", format!("{}, held by {}", file.display(), holder_names(holder).1));
+    }
+    for (label, count, cause) in [
+        ("dropped", totals.dropped, "by drop-oldest or an operator"),
+        ("skipped", totals.skipped, "as damaged"),
+        ("repaired", totals.repaired, "removed as damaged"),
+    ] {
+        if count > 0 {
+            row(label, format!("{} {cause}", counted(count, "event")));
+        }
+    }
+    for tx in &status.prepared {
+        let (puts, takes) = (counted(tx.puts, "put"), counted(tx.takes, "take"));
+        let age = whole_seconds(age(tx.since));
+        row("prepared", format!("{:?}: {puts}, {takes}, {age} old", tx.xid));
+    }
+    for (name, value) in &status.cursors {
+        row("cursor", format!("{name:?} = {}", excerpt(value)));
+    }
+    for damage in &status.damage {
+        row("damage", damage.to_string());
+    }
+    table
+}
+
+fn as_json(status: &inspect::Status, files: &FileStats) -> Value {
+    let stats = &status.stats;
+    let oldest_file = files.oldest_file.as_ref().map(|(file, holder)| {
+        let xid = if let FileHolder::Prepared(xid) = holder { Some(xid) } else { None };
+        json!({ "file": file.to_string_lossy(), "held_by": holder_names(holder).0, "xid": xid })
+    });
+    let prepared = status.prepared.iter().map(|tx| {
+        let age = age(tx.since).as_secs_f64();
+        json!({ "xid": tx.xid, "puts": tx.puts, "takes": tx.takes, "age_seconds": age })
+    });
+    let cursors = status.cursors.iter().map(|(name, value)| match str::from_utf8(value) {
+        Ok(text) => (name.clone(), json!({ "value": text })),
+        Err(_) => (name.clone(), json!({ "value_base64": format::base64(value) })),
+    });
+    let damage = status.damage.iter().map(|damage| {
+        json!({
+            "file": damage.file.to_string_lossy(),
+            "offset": damage.offset,
+            "problem": damage.problem,
+            "events": damage.events.as_ref().map(|ids| ids.end - ids.start),
+        })
+    });
+    json!({
+        "id": status.id,
+        "in_use": status.in_use,
+        "owner_pid": status.owner_pid,
+        "events": stats.events,
+        "available": stats.available,
+        "bytes": stats.bytes,
+        "capacity": stats.capacity,
+        "fill": stats.fill(),
+        "oldest_event_age_seconds": files.oldest_event_age.map(|age| age.as_secs_f64()),
+        "disk_bytes": files.disk_bytes,
+        "data_files": files.data_files,
+        "oldest_file": oldest_file,
+        "dropped": files.totals.dropped,
+        "skipped": files.totals.skipped,
+        "repaired": files.totals.repaired,
+        "prepared": prepared.collect::<Vec<_>>(),
+        "cursors": cursors.collect::<Map<_, _>>(),
+        "damage": damage.collect::<Vec<_>>(),
+    })
+}
+
+fn as_metrics(dir: &Path, status: &inspect::Status, files: &FileStats) -> String {
+    let (stats, totals) = (&status.stats, files.totals);
+    let dir = std::path::absolute(dir).unwrap_or_else(|_| dir.to_owned());
+    let mut out = Metrics { text: String::new(), channel: label("channel", dir.display()) };
+    out.add("in_use", "Whether a process has the channel open.", u8::from(status.in_use));
+    out.add("events", "Events held, open and prepared takes included.", stats.events);
+    out.add("available_events", "Events held outside prepared takes.", stats.available);
+    out.add("held_bytes", "Bytes of log that the held events occupy.", stats.bytes);
+    if let Some((capacity, fill)) = stats.capacity.zip(stats.fill()) {
+        out.add("capacity_events", "The capacity setting.", capacity);
+        out.add("fill_ratio", "The part of the capacity that is used.", fill);
+    }
+    if let Some(age) = files.oldest_event_age {
+        out.add("oldest_event_age_seconds", "Age of the oldest event held.", age.as_secs_f64());
+    }
+    out.add("disk_bytes", "Bytes in data, spare and reserve files.", files.disk_bytes);
+    out.add("data_files", "Data files.", files.data_files);
+    if let Some((_, holder)) = &files.oldest_file {
+        let labels = [label("held_by", holder_names(holder).0)];
+        out.add_labelled("oldest_file_info", "What holds the oldest data file.", &labels, 1);
+    }
+    out.add("prepared_transactions", "Undecided transactions.", status.prepared.len());
+    if let Some(since) = status.prepared.iter().map(|tx| tx.since).min() {
+        let help = "Age of the oldest undecided transaction.";
+        out.add("oldest_prepared_age_seconds", help, age(since).as_secs_f64());
+    }
+    out.add("cursors", "Cursors.", status.cursors.len());
+    out.add("damaged_places", "Damage seen without reading the events.", status.damage.len());
+    out.add("dropped_events_total", "Dropped by drop-oldest or an operator.", totals.dropped);
+    out.add("skipped_events_total", "Damaged events skipped.", totals.skipped);
+    out.add("repaired_events_total", "Damaged events removed by repairs.", totals.repaired);
+    out.text
+}
+
+struct Metrics {
+    text: String,
+    /// The label that every sample has.
+    channel: String,
+}
+
+impl Metrics {
+    fn add(&mut self, name: &str, help: &str, value: impl Display) {
+        self.add_labelled(name, help, &[], value);
+    }
+
+    fn add_labelled(&mut self, name: &str, help: &str, labels: &[String], value: impl Display) {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        let name = format!("file_channel_{name}");
+        let labels = labels.iter().fold(self.channel.clone(), |all, label| all + "," + label);
+        self.text += &format!("# HELP {name} {help}\n# TYPE {name} {kind}\n");
+        self.text += &format!("{name}{{{labels}}} {value}\n");
+    }
+}
+
+fn label(name: &str, value: impl Display) -> String {
+    let escaped = value.to_string().replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+    format!("{name}=\"{escaped}\"")
+}

@@ -1,0 +1,43 @@
+use clap::Args;
+use file_channel::inspect;
+
+use crate::console::{self, counted};
+use crate::failure::{Exit, Failure, Result};
+use crate::output;
+use crate::target::Target;
+
+/// Check every byte that the channel still needs
+#[derive(Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct Verify {
+    #[command(flatten)]
+    target: Target,
+}
+
+const AFTER_HELP: &str = "\
+It writes nothing, and exits 3 if it finds damage.
+
+Examples:
+  file-channel verify spool
+  file-channel verify spool || file-channel repair spool";
+
+impl Verify {
+    pub fn run(self) -> Result<()> {
+        let (dir, options) = (&self.target.dir, self.target.options()?);
+        let found = console::with_spinner("verifying", || inspect::verify(dir, &options))?;
+        let mut report: String = found.damage.iter().map(|damage| format!("{damage}\n")).collect();
+        if let Some(tail) = &found.torn_tail {
+            report += &format!("{tail}, which the next open cuts off\n");
+        }
+        let intact = counted(found.events, "event");
+        if found.damage.is_empty() {
+            return output::print(format!("{report}{intact} intact, no damage\n")).map(drop);
+        }
+        output::print(format!("{report}{intact} intact\n"))?;
+        let places = counted(found.damage.len() as u64, "place");
+        Err(Failure::new(
+            Exit::Damage,
+            format_args!("damage in {places}: `file-channel repair` shows what mending it costs"),
+        ))
+    }
+}

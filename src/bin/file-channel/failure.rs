@@ -1,0 +1,78 @@
+//! Why a command failed, and the exit status that says so.
+
+use std::fmt::{self, Display};
+use std::io;
+use std::process::ExitCode;
+
+use file_channel::Error;
+
+pub type Result<T, E = Failure> = std::result::Result<T, E>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Exit {
+    Other = 1,
+    BadInput = 2,
+    Damage = 3,
+    Full = 4,
+    InUse = 5,
+}
+
+#[derive(Debug)]
+pub struct Failure {
+    exit: Exit,
+    message: String,
+}
+
+impl Failure {
+    pub fn new(exit: Exit, message: impl Display) -> Self {
+        Self { exit, message: message.to_string() }
+    }
+
+    pub fn bad_input(message: impl Display) -> Self {
+        Self::new(Exit::BadInput, message)
+    }
+
+    /// A failed system call on something other than the channel.
+    pub fn io(action: &str, object: impl Display, cause: impl Into<io::Error>) -> Self {
+        Self::new(Exit::Other, format_args!("cannot {action} {object}: {}", cause.into()))
+    }
+
+    /// Says where in the input it happened.
+    pub fn at(self, place: impl Display) -> Self {
+        Self::new(self.exit, format_args!("{place}: {self}"))
+    }
+
+    /// Adds a sentence on the state that things were left in.
+    pub fn leaving(self, state: impl Display) -> Self {
+        Self::new(self.exit, format_args!("{self}. {state}"))
+    }
+
+    pub fn exit_code(&self) -> ExitCode {
+        ExitCode::from(self.exit as u8)
+    }
+}
+
+impl Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        let exit = match error {
+            Error::EventTooLarge { .. }
+            | Error::TransactionFull { .. }
+            | Error::NotPrepared { .. }
+            | Error::InvalidArgument { .. }
+            | Error::InvalidSetting { .. }
+            | Error::NotAChannel { .. }
+            | Error::UnsupportedVersion { .. } => Exit::BadInput,
+            Error::Corrupt { .. } => Exit::Damage,
+            Error::Full { .. } | Error::DiskFull { .. } => Exit::Full,
+            Error::Locked { .. } => Exit::InUse,
+            _ => Exit::Other,
+        };
+        Self::new(exit, error)
+    }
+}

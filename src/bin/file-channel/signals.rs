@@ -1,0 +1,44 @@
+//! SIGINT and SIGTERM as a request to stop, which every wait looks at regularly.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::fd::AsFd;
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use crate::failure::{Failure, Result};
+
+/// The longest that any wait goes without looking for a signal.
+pub const TICK: Duration = Duration::from_millis(100);
+
+#[derive(Clone)]
+pub struct Stop(Arc<AtomicBool>);
+
+impl Stop {
+    /// A second signal is no stronger than the first, because `timeout` sends each one twice.
+    pub fn on_signals() -> Result<Self> {
+        let requested = Arc::new(AtomicBool::new(false));
+        for signal in [SIGINT, SIGTERM] {
+            signal_hook::flag::register(signal, Arc::clone(&requested))
+                .map_err(|cause| Failure::io("handle", "signals", cause))?;
+        }
+        Ok(Self(requested))
+    }
+
+    pub fn requested(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// Waits until `file` has one of the `wanted` states or has hung up, and gives the states it has.
+/// They are empty after a time-out or a signal.
+pub fn poll(file: impl AsFd, wanted: PollFlags, timeout: Duration) -> std::io::Result<PollFlags> {
+    let mut files = [PollFd::new(&file, wanted)];
+    match rustix::event::poll(&mut files, Timespec::try_from(timeout).ok().as_ref()) {
+        Ok(_) => Ok(files[0].revents()),
+        Err(rustix::io::Errno::INTR) => Ok(PollFlags::empty()),
+        Err(error) => Err(error.into()),
+    }
+}

@@ -1,0 +1,12 @@
+//! The command, run as a user runs it.
+#![cfg(feature = "cli")]
+
+mod bad_input;
+mod crashes;
+mod damage;
+mod formats;
+mod operating;
+mod put;
+mod support;
+mod syncs;
+mod take;
