@@ -102,6 +102,14 @@ fn follow_waits_for_the_channel_without_creating_it() {
 }
 
 #[test]
+fn a_signal_ends_the_wait_for_the_channel() {
+    let scratch = Scratch::new();
+    let take = scratch.start("take ch --follow");
+    take.wait_for_note("waiting for a channel");
+    assert_eq!(take.stop(Signal::INT).ok(), "");
+}
+
+#[test]
 fn a_rotated_output_is_opened_again() {
     let scratch = Scratch::holding(log_lines(0..20_000));
     let take = scratch.start("take ch --batch 1 --output out");

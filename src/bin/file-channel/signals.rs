@@ -1,5 +1,7 @@
 //! SIGINT and SIGTERM as a request to stop, which every wait looks at regularly.
 
+use std::ffi::c_int;
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -7,6 +9,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fd::AsFd;
 use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::{SigId, flag};
 
 use crate::failure::{Failure, Result};
 
@@ -20,10 +23,7 @@ impl Stop {
     /// A second signal is no stronger than the first, because `timeout` sends each one twice.
     pub fn on_signals() -> Result<Self> {
         let requested = Arc::new(AtomicBool::new(false));
-        for signal in [SIGINT, SIGTERM] {
-            signal_hook::flag::register(signal, Arc::clone(&requested))
-                .map_err(|cause| Failure::io("handle", "signals", cause))?;
-        }
+        for_both_signals(|signal| flag::register(signal, Arc::clone(&requested)))?;
         Ok(Self(requested))
     }
 
@@ -32,9 +32,25 @@ impl Stop {
     }
 }
 
+/// Runs `work`, which may block for ever but has nothing at stake. A signal meanwhile ends the
+/// process on the spot, with success.
+pub fn exit_on_signals_during<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let armed = Arc::new(AtomicBool::new(true));
+    for_both_signals(|signal| flag::register_conditional_shutdown(signal, 0, Arc::clone(&armed)))?;
+    let outcome = work();
+    armed.store(false, Ordering::SeqCst);
+    outcome
+}
+
+fn for_both_signals(register: impl Fn(c_int) -> io::Result<SigId>) -> Result<()> {
+    let registered =
+        [SIGINT, SIGTERM].into_iter().try_for_each(|signal| register(signal).map(drop));
+    registered.map_err(|cause| Failure::io("handle", "signals", cause))
+}
+
 /// Waits until `file` has one of the `wanted` states or has hung up, and gives the states it has.
 /// They are empty after a time-out or a signal.
-pub fn poll(file: impl AsFd, wanted: PollFlags, timeout: Duration) -> std::io::Result<PollFlags> {
+pub fn poll(file: impl AsFd, wanted: PollFlags, timeout: Duration) -> io::Result<PollFlags> {
     let mut files = [PollFd::new(&file, wanted)];
     match rustix::event::poll(&mut files, Timespec::try_from(timeout).ok().as_ref()) {
         Ok(_) => Ok(files[0].revents()),

@@ -54,7 +54,9 @@ impl Drop {
         let count = count.min(available);
         let mut report = format!("would drop {} of {available}\n", counted(count, "event"));
         for event in inspect::peek(dir, &options)?.take(count.min(SHOWN_EVENTS) as usize) {
-            report += &format!("  {}\n", excerpt(event?.body()));
+            // Damage at the head is a likely reason for dropping, so it does not stop the preview.
+            let shown = event.map_or_else(|error| error.to_string(), |event| excerpt(event.body()));
+            report += &format!("  {shown}\n");
         }
         if count > SHOWN_EVENTS {
             report += &format!("  and {} more\n", count - SHOWN_EVENTS);

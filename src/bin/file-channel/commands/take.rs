@@ -14,7 +14,7 @@ use crate::console::{self, counted};
 use crate::failure::{Exit, Failure, Result};
 use crate::format::Format;
 use crate::output::{Destination, Printer, Reader};
-use crate::signals::{Stop, TICK};
+use crate::signals::{self, Stop, TICK};
 use crate::target::Target;
 
 /// How long after a signal a reader may take to finish the batch, before it is rolled back.
@@ -59,9 +59,13 @@ Examples:
 
 impl Take {
     pub fn run(self) -> Result<()> {
-        let channel = if self.follow { self.open_when_created()? } else { self.target.open()? };
+        let stop = Stop::on_signals()?;
+        let (channel, destination) = signals::exit_on_signals_during(|| {
+            let channel =
+                if self.follow { self.open_when_created()? } else { self.target.open()? };
+            Ok((channel, Destination::open(self.output.as_deref(), self.format.separator())?))
+        })?;
         warn_of_prepared(&channel)?;
-        let destination = Destination::open(self.output.as_deref(), self.format.separator())?;
         let progress = self.progress_bar(&channel, &destination);
         let to_regular_file = destination.is_regular_file();
         let batch_events = self.batch.map_or(usize::MAX, NonZeroUsize::get);
@@ -71,8 +75,7 @@ impl Take {
                 .bytes(super::batch_bytes(self.batch))
                 .wait(if self.follow { TICK } else { Duration::ZERO }),
             follow: self.follow,
-            // Up to here nothing is at stake, and a signal may simply end the process.
-            stop: Stop::on_signals()?,
+            stop,
             progress: progress.clone(),
             intake: Mutex::new(Intake {
                 wanted: self.count.unwrap_or(u64::MAX),
