@@ -2,6 +2,8 @@
 
 pub(crate) mod events;
 pub(crate) mod frame;
+#[cfg(test)]
+mod golden;
 pub(crate) mod record;
 pub(crate) mod snapshot;
 
