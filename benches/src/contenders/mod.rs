@@ -1,0 +1,83 @@
+//! Every contender behind one interface, each in its best configuration that is as durable as ours.
+
+mod bare;
+mod fjall;
+mod okaywal;
+pub mod ours;
+mod queue_file;
+mod raft_engine;
+mod redb;
+mod sqlite;
+mod yaque;
+
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard};
+
+use anyhow::Result;
+
+use crate::bodies::Body;
+
+pub type Visit<'a> = &'a mut dyn FnMut(&[u8]);
+
+/// Each call is one transaction. A lane is a producer and the consumer of the same number; a
+/// contender may keep lanes apart if that makes it faster.
+pub trait Queue: Sync {
+    fn put(&self, lane: usize, bodies: &[Body]) -> Result<()>;
+
+    /// Gives how many events it took.
+    fn take(&self, _lane: usize, _max: usize, _visit: Visit<'_>) -> Result<usize> {
+        anyhow::bail!("this contender has no take")
+    }
+
+    /// Shows `visit` all that is left.
+    fn read_back(self: Box<Self>, lanes: usize, visit: Visit<'_>) -> Result<()> {
+        for lane in 0..lanes {
+            while self.take(lane, 2_000, visit)? > 0 {}
+        }
+        Ok(())
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Setup {
+    pub lanes: usize,
+    pub is_synced: bool,
+}
+
+type Open = fn(&Path, Setup) -> Result<Box<dyn Queue>>;
+
+pub struct Contender {
+    pub name: &'static str,
+    pub open: Open,
+    pub can_sync: bool,
+    pub can_skip_sync: bool,
+    pub can_take: bool,
+    pub keeps_events: bool,
+}
+
+const fn able(name: &'static str, open: Open) -> Contender {
+    Contender {
+        name,
+        open,
+        can_sync: true,
+        can_skip_sync: true,
+        can_take: true,
+        keeps_events: true,
+    }
+}
+
+pub const OURS: Contender = able("file-channel", ours::open);
+pub const BARE_LOOP: Contender = Contender { keeps_events: false, ..able("bare loop", bare::open) };
+pub const PEERS: &[Contender] = &[
+    Contender { can_skip_sync: false, can_take: false, ..able("okaywal", okaywal::open) },
+    able("raft-engine", raft_engine::open),
+    able("sqlite", sqlite::open),
+    able("queue-file", queue_file::open),
+    able("redb", redb::open),
+    able("fjall", fjall::open),
+    Contender { can_sync: false, ..able("yaque", yaque::open) },
+];
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().expect("another worker panicked")
+}

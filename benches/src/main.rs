@@ -1,0 +1,84 @@
+//! Measures file-channel beside its peers. `docs/performance.md` has the method and the results.
+
+mod bodies;
+mod chart;
+mod contenders;
+mod flume;
+mod measure;
+mod restart;
+mod solo;
+mod throughput;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Parser;
+use tempfile::TempDir;
+
+#[derive(Parser)]
+#[command(about = "Measures file-channel beside its peers, and prints Markdown tables")]
+struct Args {
+    /// Run only the workloads whose names start with one of these, such as W2 or stalls
+    only: Vec<String>,
+    /// Where to write. It must be on the disk in question, not in memory
+    #[arg(long, default_value = concat!(env!("CARGO_MANIFEST_DIR"), "/target"))]
+    dir: PathBuf,
+    /// How often each contender runs, in turn with the others
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// The length of each run
+    #[arg(long, default_value_t = 2.0)]
+    seconds: f64,
+    /// Run only these peers. Flume needs Java and Maven
+    #[arg(long, value_delimiter = ',')]
+    peers: Option<Vec<String>>,
+    /// Draw the ratios into this SVG file
+    #[arg(long)]
+    chart: Option<PathBuf>,
+}
+
+impl Args {
+    fn wants(&self, workload: &str) -> bool {
+        self.only.is_empty() || self.only.iter().any(|start| workload.starts_with(start))
+    }
+
+    fn wants_peer(&self, name: &str) -> bool {
+        self.peers.as_ref().is_none_or(|peers| peers.iter().any(|peer| peer == name))
+    }
+
+    fn run_time(&self) -> Duration {
+        Duration::from_secs_f64(self.seconds)
+    }
+
+    /// A fresh directory, once the disk has finished with the last contender's files.
+    fn scratch(&self) -> Result<TempDir> {
+        std::fs::create_dir_all(&self.dir)?;
+        std::process::Command::new("sync").arg("-f").arg(&self.dir).status()?;
+        Ok(tempfile::tempdir_in(&self.dir)?)
+    }
+}
+
+fn main() -> Result<()> {
+    if let Some(outcome) = restart::run_if_child() {
+        return outcome;
+    }
+    let args = Args::parse();
+    let results = throughput::run(&args)?;
+    if let Some(path) = &args.chart {
+        std::fs::write(path, chart::draw(&results))?;
+    }
+    if args.wants("W6") {
+        restart::run(&args)?;
+    }
+    if args.wants("W8") {
+        solo::async_puts(&args)?;
+    }
+    if args.wants("size") {
+        solo::bytes_per_event(&args)?;
+    }
+    if args.wants("stalls") {
+        solo::stalls(&args)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,121 @@
+//! W6: the time and memory from opening a killed queue to its first event.
+//!
+//! Filling and opening each happen in a child, which is this program under another first argument.
+
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use file_channel::FileChannel;
+
+use crate::Args;
+use crate::bodies::{Bodies, Tally};
+use crate::contenders::{OURS, PEERS, Queue, Setup};
+use crate::measure::{grouped, median, print_heading};
+
+const CHILD: &str = "--child";
+const SETUP: Setup = Setup { lanes: 1, is_synced: true };
+
+pub fn run(args: &Args) -> Result<()> {
+    let peers = PEERS.iter().filter(|peer| peer.can_take && args.wants_peer(peer.name));
+    let mut cases: Vec<_> = peers.map(|peer| (peer.name, 1_000_000, 1000)).collect();
+    for batch in [1000, 1] {
+        cases.extend([1_000_000, 10_000_000].map(|events| (OURS.name, events, batch)));
+    }
+    let dirs: Vec<_> = cases.iter().map(|_| args.scratch()).collect::<Result<_>>()?;
+    let mut samples = vec![Vec::new(); cases.len()];
+    for round in 0..=args.rounds {
+        // Later rounds add a little, so that each kill falls elsewhere between two checkpoints.
+        let top_up = 1000 * (1 + u64::from(round) * 7 % 16);
+        for ((&(name, events, batch), dir), samples) in cases.iter().zip(&dirs).zip(&mut samples) {
+            let events = if round == 0 { events } else { top_up };
+            until_first_line(&["fill", name, &events.to_string(), &batch.to_string()], dir.path())?;
+            if round > 0 {
+                let report = until_first_line(&["open", name], dir.path())?;
+                let (millis, mebibytes) = report.trim().split_once(' ').context("no report")?;
+                samples.push((millis.parse::<f64>()?, mebibytes.parse::<f64>()?));
+            }
+        }
+    }
+    print_heading(&[
+        "W6",
+        "Events queued",
+        "Per transaction",
+        "To the first take, ms",
+        "Resident, MiB",
+    ]);
+    for ((name, events, batch), samples) in cases.into_iter().zip(samples) {
+        let [events, batch] = [events, batch].map(|count| grouped(count as f64));
+        let (millis, memory) =
+            (median(samples.iter().map(|s| s.0)), median(samples.iter().map(|s| s.1)));
+        println!("| {name} | {events} | {batch} | {millis:.1} | {memory:.0} |");
+    }
+    Ok(())
+}
+
+/// Starts a child, and kills it as soon as it has printed a line.
+fn until_first_line(arguments: &[&str], dir: &Path) -> Result<String> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.arg(CHILD).arg(dir).args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped());
+    let (mut child, mut line) = (command.spawn()?, String::new());
+    BufReader::new(child.stdout.take().context("no pipe")?).read_line(&mut line)?;
+    child.kill()?;
+    child.wait()?;
+    ensure!(!line.is_empty(), "the child for {arguments:?} failed");
+    Ok(line)
+}
+
+pub fn run_if_child() -> Option<Result<()>> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        [CHILD, dir, "fill", name, events, batch] => {
+            Some(fill(Path::new(dir), name, events, batch))
+        }
+        [CHILD, dir, "open", name] => Some(open(Path::new(dir), name)),
+        _ => None,
+    }
+}
+
+fn open_named(dir: &Path, name: &str) -> Result<Box<dyn Queue>> {
+    let contender = PEERS.iter().chain([&OURS]).find(|contender| contender.name == name);
+    (contender.context("no such contender")?.open)(dir, SETUP)
+}
+
+fn fill(dir: &Path, name: &str, events: &str, batch: &str) -> Result<()> {
+    let (events, batch, bodies): (usize, usize, _) =
+        (events.parse()?, batch.parse()?, Bodies::new(256));
+    if batch == 1 {
+        // One at a time, ten million commits would take twenty minutes.
+        let channel = FileChannel::open(dir)?;
+        crate::solo::put_concurrently(&channel, &bodies, |put| put < events as u64)?;
+        report_and_wait("filled")
+    } else {
+        let queue = open_named(dir, name)?;
+        bodies.batches(0, batch).take(events / batch).try_for_each(|batch| queue.put(0, batch))?;
+        report_and_wait("filled")
+    }
+}
+
+fn open(dir: &Path, name: &str) -> Result<()> {
+    let (started, mut first) = (Instant::now(), None);
+    let queue = open_named(dir, name)?;
+    queue.take(0, 1, &mut |body| first = Some((started.elapsed(), body.to_vec())))?;
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+    let mebibytes = peak.context("no VmHWM")?.trim().parse::<f64>()? / 1024.0;
+
+    let (time, body) = first.context("the queue is empty")?;
+    let mut tally = Tally::default();
+    Bodies::new(256).note_taken(&mut tally, &body);
+    ensure!(tally.is_unaltered(), "the first event came back altered");
+    report_and_wait(&format!("{} {mebibytes}", time.as_secs_f64() * 1e3))
+}
+
+/// Leaves the queue open for the parent to kill.
+fn report_and_wait(line: &str) -> Result<()> {
+    println!("{line}");
+    std::io::stdin().read_to_end(&mut Vec::new())?;
+    Ok(())
+}
