@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use file_channel::testing::{Fault, Op, SimDisk};
+use file_channel::testing::{Fault, Loss, Op, SimDisk};
 use file_channel::{
     Channel, Error, Event, FileChannel, FileHolder, Health, Take, Transaction, inspect,
 };
@@ -51,6 +51,14 @@ fn a_backlog_many_times_the_reserve_drains_one_by_one_with_no_free_block() {
     put(&channel, 0..5).expect("puts resume with no restart");
     assert_eq!(reserve_bytes(&disk), reserve);
     assert_eq!(drain(&options(&disk.power_cut()).open(DIR).unwrap()), list(0..5));
+}
+
+#[test]
+fn the_reserve_is_durable_before_a_put_is_acknowledged() {
+    let disk = SimDisk::new(1);
+    let channel = open(&disk);
+    put(&channel, 0..1).unwrap();
+    assert_eq!(reserve_bytes(&disk.fork().power_cut_losing(Loss::All)), reserve_bytes(&disk));
 }
 
 #[test]

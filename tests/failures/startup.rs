@@ -177,6 +177,22 @@ fn the_loss_of_any_data_file_is_noticed_even_with_no_checkpoint() {
 }
 
 #[test]
+fn the_loss_of_the_newest_data_file_is_noticed_whenever_the_last_crash_came() {
+    for point in crash_points(&closed_channel(0..20), 0..20, &[Move::Put(10); 6]) {
+        let disk = point.step.disk.power_cut_losing(Loss::All);
+        let channel = open(&disk);
+        put(&channel, 100..101).unwrap();
+        let disk = disk.power_cut_losing(Loss::All);
+        let newest = locate(&disk, 100).0;
+        disk.delete_file(&newest).unwrap();
+        disk.write_file(CHECKPOINT, b"").unwrap();
+        let (_, error) = open_and_drain(&options(&disk));
+        let is_named = matches!(&error, Some(Error::Corrupt { file, .. }) if *file == newest);
+        assert!(is_named, "after {:?}: {error:?}", point.step);
+    }
+}
+
+#[test]
 fn a_read_only_directory_refuses_to_open_but_can_be_inspected() {
     for disk in closed_and_killed() {
         disk.set_read_only(true);
