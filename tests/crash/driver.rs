@@ -287,7 +287,7 @@ impl<'a> Driver<'a> {
             }
             self.channel = None;
         }
-        if matches!(how, Restart::Kill | Restart::PowerCut) || self.is_halted() {
+        if matches!(how, Restart::Kill | Restart::PowerCut) {
             self.crash_steps();
             self.disk = self.disk.kill();
             if how == Restart::PowerCut {
@@ -299,5 +299,9 @@ impl<'a> Driver<'a> {
         }
         self.workers.iter().for_each(Worker::abandon);
         self.open = Default::default();
+        // Closing and rolling back both write, so either may have met a halt.
+        if self.is_halted() {
+            self.stop(Restart::Kill);
+        }
     }
 }
