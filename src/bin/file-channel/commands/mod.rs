@@ -1,5 +1,6 @@
 //! One module for each command.
 
+mod bench;
 mod completions;
 mod drop;
 mod dump;
@@ -26,6 +27,7 @@ pub enum Command {
     Dump(dump::Dump),
     Repair(repair::Repair),
     Drop(drop::Drop),
+    Bench(bench::Bench),
     Completions(completions::Completions),
 }
 
@@ -40,6 +42,7 @@ impl Command {
             Self::Dump(command) => command.run(),
             Self::Repair(command) => command.run(),
             Self::Drop(command) => command.run(),
+            Self::Bench(command) => command.run(),
             Self::Completions(command) => command.run(),
         }
     }
