@@ -161,6 +161,32 @@ pub enum Error {
         cause: Arc<Error>,
     },
 
+    /// A sink's destination cannot be reached or written just now. Retry later.
+    #[error("the destination is unavailable: {reason}")]
+    SinkUnavailable {
+        /// What went wrong.
+        reason: String,
+    },
+
+    /// A sink's destination will never accept an event. It is still in the channel.
+    #[error(
+        "the destination rejects {}: {reason}. Give the sink a dead-letter channel, or drop the event",
+        event.map_or_else(|| "an event".to_owned(), |id| format!("event {id}"))
+    )]
+    Rejected {
+        /// The event's id, once it has been singled out. A sink may leave this `None`.
+        event: Option<u64>,
+        /// Why it is rejected.
+        reason: String,
+    },
+
+    /// A sink cannot go on safely until a person has looked.
+    #[error("the sink has stopped: {reason}")]
+    SinkFailed {
+        /// What it found, and what to do.
+        reason: String,
+    },
+
     /// A system call failed.
     #[error("cannot {action} {}: {cause}", path.display())]
     Io {

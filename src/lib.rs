@@ -37,6 +37,7 @@ mod file;
 pub mod inspect;
 mod log;
 mod settings;
+pub mod sink;
 mod stats;
 mod sync;
 #[cfg(feature = "testing")]

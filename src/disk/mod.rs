@@ -23,6 +23,11 @@ pub trait Disk: Debug + Send + Sync {
         path.to_owned()
     }
 
+    /// Bytes that differ between a directory and any other that later has the same path.
+    fn identify(&self, _dir: &Path) -> io::Result<Vec<u8>> {
+        Ok(Vec::new())
+    }
+
     /// Creates a directory whose parent exists. Gives `AlreadyExists` if the name is taken.
     fn create_dir(&self, dir: &Path) -> io::Result<()>;
 

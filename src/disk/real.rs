@@ -2,8 +2,9 @@
 
 use std::fs::{self, File};
 use std::io::{self, IoSlice};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
 use super::{DirEntry, DirLock, Disk, DiskFile, LockMode, OpenMode};
 
@@ -14,6 +15,13 @@ pub struct RealDisk;
 impl Disk for RealDisk {
     fn resolve(&self, path: &Path) -> PathBuf {
         std::path::absolute(path).unwrap_or_else(|_| path.to_owned())
+    }
+
+    // Inode numbers are reused at once, so the time of birth counts too, where there is one.
+    fn identify(&self, dir: &Path) -> io::Result<Vec<u8>> {
+        let metadata = fs::metadata(dir)?;
+        let born = metadata.created().ok().and_then(|born| born.duration_since(UNIX_EPOCH).ok());
+        Ok(format!("{}-{}", metadata.ino(), born.unwrap_or_default().as_nanos()).into_bytes())
     }
 
     fn create_dir(&self, dir: &Path) -> io::Result<()> {

@@ -1,6 +1,6 @@
 //! The handle on an open file channel.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
@@ -50,6 +50,7 @@ struct Shared {
     /// Orders closes and reopens.
     switching: Mutex<()>,
     workers: Workers,
+    roles: Mutex<BTreeSet<String>>,
 }
 
 impl FileChannel {
@@ -79,6 +80,7 @@ impl FileChannel {
                 current,
                 switching: Mutex::new(()),
                 workers: Workers::default(),
+                roles: Mutex::default(),
             }),
         })
     }
@@ -148,6 +150,15 @@ impl FileChannel {
     /// The channel's directory.
     pub fn dir(&self) -> &Path {
         &self.shared.plan.dir
+    }
+
+    /// A transaction outside the rule of one per thread. It does not keep the channel open.
+    pub(crate) fn begin_owned(&self) -> OwnedTransaction {
+        OwnedTransaction::new(self.log())
+    }
+
+    pub(super) fn roles(&self) -> &Mutex<BTreeSet<String>> {
+        &self.shared.roles
     }
 
     pub(super) fn workers(&self) -> &Workers {

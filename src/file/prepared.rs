@@ -11,7 +11,7 @@ use crate::log::Request;
 use crate::log::format::record::{Label, Records, Taken, Verdict};
 use crate::log::state::PreparedTx;
 use crate::sync::Deadline;
-use crate::{Receipt, Result};
+use crate::{Event, Receipt, Result};
 
 /// A transaction that has been [prepared](crate::FileBackedTransaction::prepare) and not yet
 /// decided. This only describes it: dropping it leaves the transaction in doubt.
@@ -68,6 +68,12 @@ impl FileChannel {
     /// The transactions that are in doubt, oldest first.
     pub fn prepared(&self) -> Result<Vec<Prepared>> {
         self.log().read_state(|state| state.prepared.iter().map(Prepared::from).collect())
+    }
+
+    /// Reads the events that a prepared transaction puts or takes. Those of a put have no ids yet.
+    pub fn prepared_events(&self, xid: &str) -> Result<Vec<Event>> {
+        let log = self.log();
+        log.read_prepared(&log.find_prepared(xid)?)
     }
 
     /// Durably commits a prepared transaction. Its puts join the end of the queue now.

@@ -134,12 +134,16 @@ impl FlumeEventQueue {
         }
     }
 
+    /// The runs that hold any of `ids`.
+    pub fn overlapping(&self, ids: &Range<u64>) -> impl Iterator<Item = &Run> {
+        let first = self.runs.partition_point(|run| run.ids.end <= ids.start);
+        self.runs.range(first..).take_while(|run| run.ids.start < ids.end)
+    }
+
     /// How many ids are here and not in `claimed`.
     pub fn unclaimed(&self, claimed: &IdSet) -> u64 {
         let held = claimed.ranges().map(|ids| {
-            let first = self.runs.partition_point(|run| run.ids.end <= ids.start);
-            let overlapping = self.runs.range(first..).take_while(|run| run.ids.start < ids.end);
-            overlapping
+            self.overlapping(ids)
                 .map(|run| run.ids.end.min(ids.end) - run.ids.start.max(ids.start))
                 .sum::<u64>()
         });

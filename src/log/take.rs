@@ -6,10 +6,12 @@ use std::time::Duration;
 use super::damage::Damage;
 use super::format::Position;
 use super::format::record::{DiscardReason, Records, Taken, Verdict};
+use super::queue::Run;
 use super::reader::{Batch, EventReader, Fault};
+use super::state::PreparedTx;
 use super::{Log, Request};
 use crate::sync::Deadline;
-use crate::{Error, OnDamage, Result, Take};
+use crate::{Error, Event, OnDamage, Result, Take};
 
 /// The most ranges in one discard record, so that it fits in the reserve.
 const RANGES_PER_DISCARD: usize = 256;
@@ -47,6 +49,38 @@ impl Log {
             books.is_damaged |= matches!(error, Error::Corrupt { .. });
         }
         outcome
+    }
+
+    /// Reads a prepared transaction's events, which stay as they are.
+    pub fn read_prepared(&self, prepared: &PreparedTx) -> Result<Vec<Event>> {
+        let mut batch = Batch::default();
+        let read = self.read_held(&mut self.reader.lock(), prepared, &mut batch);
+        // If it has been decided meanwhile, its files may be gone, and that is no damage.
+        self.find_prepared(&prepared.label.xid)?;
+        read.map(|()| batch.events).map_err(Error::from)
+    }
+
+    fn read_held(
+        &self,
+        reader: &mut EventReader,
+        prepared: &PreparedTx,
+        batch: &mut Batch,
+    ) -> Result<(), Fault> {
+        for extent in &prepared.extents {
+            let (events, damage) = reader.read_extent(*extent)?;
+            damage.into_iter().try_for_each(|damage| Err(Fault::Damage(damage)))?;
+            batch.events.extend(events);
+        }
+        for Taken { ids: held, .. } in &prepared.takes {
+            // A repair may have removed some of them.
+            let runs: Vec<Run> =
+                self.read_state(|state| state.queue.overlapping(held).cloned().collect())?;
+            for run in runs {
+                let mut ids = run.ids.start.max(held.start)..run.ids.end.min(held.end);
+                reader.read(&run, &mut ids, u64::MAX, batch)?;
+            }
+        }
+        Ok(())
     }
 
     /// Makes claimed events available again, ahead of all later ones.

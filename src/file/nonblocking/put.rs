@@ -80,7 +80,7 @@ impl FileChannel {
     pub async fn put_async(&self, batch: impl Into<PutBatch>) -> Result<Receipt> {
         let PutBatch { events, cursors } = batch.into();
         let begin = || {
-            let mut tx = OwnedTransaction::new(self.log());
+            let mut tx = self.begin_owned();
             tx.cursors = cursors.clone();
             tx
         };

@@ -15,7 +15,8 @@ const TIME_MS: u64 = 1_700_000_000_000;
 /// The bytes of the docs' example `name`: on each line, the hexadecimal before the `#`.
 fn documented(name: &str) -> Vec<u8> {
     let page = include_str!("../../../docs/format.md");
-    let block = page.split(&format!("```text\n# {name}\n")).nth(1).unwrap().split("```").next().unwrap();
+    let block =
+        page.split(&format!("```text\n# {name}\n")).nth(1).unwrap().split("```").next().unwrap();
     let digits = block.lines().flat_map(|line| line.split('#').next().unwrap().split_whitespace());
     digits.map(|pair| u8::from_str_radix(pair, 16).unwrap()).collect()
 }
@@ -62,7 +63,8 @@ fn a_frame_is_as_documented() {
 #[test]
 fn every_other_record_is_as_documented() {
     let takes = vec![Taken { ids: 5..8, resume: at(2, 100) }];
-    let cursors = [Some("v".into()), None].map(|value| CursorChange { name: "c".into(), value }).to_vec();
+    let cursors =
+        [Some("v".into()), None].map(|value| CursorChange { name: "c".into(), value }).to_vec();
     let extents = vec![Extent { position: at(1, 90), count: 3, bytes: 40 }];
     let prepare = Verdict::Prepare { tx: 7, time_ms: TIME_MS, label: label(), extents };
     let mut bytes = Vec::new();
@@ -84,7 +86,8 @@ fn every_other_record_is_as_documented() {
 
 #[test]
 fn a_snapshot_is_as_documented() {
-    let run = Run { ids: 5..8, start: at(2, 100), end_offset: 120, bytes: 40, borrowed_files: vec![1] };
+    let run =
+        Run { ids: 5..8, start: at(2, 100), end_offset: 120, bytes: 40, borrowed_files: vec![1] };
     let state = State {
         channel: channel(),
         position: at(2, 120),

@@ -1,0 +1,29 @@
+//! Names that only one user of a channel may hold at a time.
+
+use super::FileChannel;
+use crate::{Error, Result};
+
+/// The right to decide the prepared transactions of one owner. Two holders would each take the
+/// other's work in progress for the remains of a crash.
+pub(crate) struct Role {
+    pub name: String,
+    channel: FileChannel,
+}
+
+impl FileChannel {
+    pub(crate) fn claim_role(&self, name: String) -> Result<Role> {
+        if !self.roles().lock().insert(name.clone()) {
+            let reason = format!(
+                "{name:?} is at work on this channel already: drop it, or choose another name"
+            );
+            return Err(Error::invalid(reason));
+        }
+        Ok(Role { name, channel: self.clone() })
+    }
+}
+
+impl Drop for Role {
+    fn drop(&mut self) {
+        self.channel.roles().lock().remove(&self.name);
+    }
+}

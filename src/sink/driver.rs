@@ -1,0 +1,138 @@
+//! The driver that runs by itself.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::protocol::{Protocol, Step};
+use super::{DriverOptions, Fate, TwoPhaseCommitSink};
+use crate::sync::{Deadline, thread};
+use crate::{Error, FileChannel, Result};
+
+/// How often a driver that is idle or backing off asks whether it should stop.
+const TICK: Duration = Duration::from_millis(100);
+
+/// Moves a channel's events to a sink, batch by batch.
+///
+/// After any error it may simply be called again, if need be after a
+/// [`reopen`](FileChannel::reopen): it starts by settling whatever was in doubt.
+pub struct Driver<S> {
+    protocol: Protocol<S>,
+    is_settled: bool,
+}
+
+impl<S: TwoPhaseCommitSink> Driver<S> {
+    /// It does nothing until it is asked to deliver. A channel has one driver of a name at a time.
+    pub fn new(channel: &FileChannel, sink: S, options: DriverOptions) -> Result<Self> {
+        Ok(Self { protocol: Protocol::new(channel, sink, options)?, is_settled: false })
+    }
+
+    /// The sink.
+    pub fn sink(&mut self) -> &mut S {
+        &mut self.protocol.sink
+    }
+
+    /// Delivers until the channel is empty, and gives how many events have left it. An outage ends
+    /// it with [`Error::SinkUnavailable`], and loses nothing.
+    pub fn drain(&mut self) -> Result<u64> {
+        let mut total = 0;
+        loop {
+            match self.deliver(usize::MAX, Duration::ZERO)? {
+                0 => return Ok(total),
+                count => total += count,
+            }
+        }
+    }
+
+    /// Delivers, waiting for events and riding out outages, until `goes_on` is false. That is asked
+    /// between batches and at least ten times a second while waiting, with the count so far.
+    pub fn run(&mut self, goes_on: impl FnMut(u64) -> bool) -> Result<u64> {
+        self.run_up_to(u64::MAX, goes_on)
+    }
+
+    /// Like [`run`](Self::run), and ends once `max_events` have left the channel.
+    pub fn run_up_to(
+        &mut self,
+        max_events: u64,
+        mut goes_on: impl FnMut(u64) -> bool,
+    ) -> Result<u64> {
+        let DriverOptions { first_backoff, longest_backoff, .. } = self.protocol.options;
+        let (mut total, mut backoff) = (0, first_backoff);
+        while total < max_events && goes_on(total) {
+            match self.deliver((max_events - total).try_into().unwrap_or(usize::MAX), TICK) {
+                Ok(count) => (total, backoff) = (total + count, first_backoff),
+                // A full dead-letter channel is an outage too.
+                Err(error) if error.is_full() || matches!(error, Error::SinkUnavailable { .. }) => {
+                    tracing::warn!(
+                        "{error}. Trying again in {}",
+                        humantime::format_duration(backoff)
+                    );
+                    let mut pause = Deadline::After(backoff);
+                    while !pause.remaining().is_zero() && goes_on(total) {
+                        thread::sleep(pause.remaining().min(TICK));
+                    }
+                    backoff = backoff.saturating_mul(2).min(longest_backoff);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(total)
+    }
+
+    /// Delivers one batch of up to `max_events`, waiting up to `wait` for its first event. Gives how
+    /// many events have left the channel: 0 only if there were none.
+    pub fn deliver(&mut self, max_events: usize, wait: Duration) -> Result<u64> {
+        let delivered = self.try_deliver(max_events, wait);
+        self.is_settled = delivered.is_ok();
+        delivered
+    }
+
+    fn try_deliver(&mut self, max_events: usize, wait: Duration) -> Result<u64> {
+        if !self.is_settled
+            && let finished @ 1.. = self.settle()?
+        {
+            return Ok(finished);
+        }
+        loop {
+            let mut step = self.protocol.advance(max_events, wait, 0, false)?;
+            if let Step::Prepared(pending) = &mut step {
+                step = match self.protocol.commit(pending) {
+                    Err(Error::Rejected { reason, .. }) => {
+                        self.protocol.isolate_prepared(pending, reason)?
+                    }
+                    committed => committed.map(|()| Step::Finished(pending.count))?,
+                };
+            }
+            match step {
+                Step::Finished(0) => {}
+                Step::Finished(count) => return Ok(count),
+                Step::Idle | Step::Prepared(..) => return Ok(0),
+            }
+        }
+    }
+
+    /// Decides what is in doubt, and gives how many events have left the channel by that.
+    fn settle(&mut self) -> Result<u64> {
+        let (mut finished, mut has_gap) = (0, false);
+        for mut pending in self.protocol.recover()? {
+            // Finishing a batch that follows a lost one would put it out of order.
+            has_gap |= pending.fate == Fate::Lost;
+            if pending.fate == Fate::Committed || !has_gap {
+                match self.protocol.commit(&mut pending) {
+                    Err(Error::Rejected { .. }) => has_gap = true,
+                    committed => {
+                        finished += committed.map(|()| pending.count)?;
+                        continue;
+                    }
+                }
+            }
+            self.protocol.abort(&pending)?;
+        }
+        Ok(finished)
+    }
+}
+
+impl<S> fmt::Debug for Driver<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Driver").field("options", &self.protocol.options).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,296 @@
+//! The steps of two-phase commit, which both drivers are made of.
+//!
+//! Whatever goes wrong, the way on is the same: ask the sink what became of the prepared batches.
+
+use std::time::Duration;
+
+use super::batch::{MAX_HANDLE_LEN, sequence_of};
+use super::dead_letter::DeadLetters;
+use super::{Batch, DriverOptions, Fate, InDoubt, Semantic, TwoPhaseCommitSink};
+use crate::file::{OwnedTransaction, Role, prepare};
+use crate::sync::Deadline;
+use crate::{Channel, Error, Event, FileChannel, RESERVED_CURSOR_PREFIX, Result, Take};
+
+const MAX_NAME_LEN: usize = 128;
+
+/// A batch that is prepared in the channel.
+pub(super) struct Pending {
+    pub batch: Batch,
+    pub count: u64,
+    pub fate: Fate,
+}
+
+/// What one attempt at a batch came to.
+pub(super) enum Step {
+    /// There was no event to take.
+    Idle,
+    /// This many events have left the channel, for the sink or for dead letters.
+    Finished(u64),
+    Prepared(Pending),
+}
+
+pub(super) struct Protocol<S> {
+    pub channel: FileChannel,
+    pub sink: S,
+    pub options: DriverOptions,
+    channel_id: String,
+    /// The owner in prepare records, and the name of the cursor that holds the last token.
+    owner: Role,
+    dead_letters: DeadLetters,
+    last_sequence: u64,
+    /// How many events at the head are known to have a rejected one among them.
+    suspects: usize,
+}
+
+/// Sorts a sink's errors into the three kinds that a driver knows.
+fn from_sink<T>(result: Result<T>) -> Result<T> {
+    result.map_err(|error| match error {
+        Error::Rejected { .. } | Error::SinkFailed { .. } | Error::SinkUnavailable { .. } => error,
+        outage => Error::SinkUnavailable { reason: outage.to_string() },
+    })
+}
+
+impl<S: TwoPhaseCommitSink> Protocol<S> {
+    pub fn new(channel: &FileChannel, sink: S, options: DriverOptions) -> Result<Self> {
+        let (name, channel_id) = (&options.name, channel.id());
+        if !(1..=MAX_NAME_LEN).contains(&name.len()) {
+            return Err(Error::invalid(format!(
+                "a driver's name must have 1 to {MAX_NAME_LEN} bytes"
+            )));
+        }
+        Ok(Self {
+            owner: channel.claim_role(format!("{RESERVED_CURSOR_PREFIX}sink/{name}"))?,
+            dead_letters: DeadLetters::new(options.dead_letters.clone(), &channel_id, name)?,
+            channel: channel.clone(),
+            sink,
+            options,
+            channel_id,
+            last_sequence: 0,
+            suspects: 0,
+        })
+    }
+
+    /// This driver's prepared batches, oldest first, with what the sink says of each.
+    pub fn recover(&mut self) -> Result<Vec<Pending>> {
+        let mut own = self.channel.prepared()?;
+        own.retain(|tx| tx.owner == self.owner.name);
+        let last_token = self.channel.cursor(&self.owner.name)?;
+        let doubt = InDoubt {
+            channel: self.channel_id.clone(),
+            driver: self.options.name.clone(),
+            last_token: last_token.map(|token| String::from_utf8_lossy(&token).into_owned()),
+            batches: own.iter().map(Batch::decode).collect::<Result<_>>()?,
+        };
+        let tokens = doubt.batches.iter().map(|batch| &batch.token).chain(&doubt.last_token);
+        self.last_sequence =
+            tokens.filter_map(|token| sequence_of(token)).fold(self.last_sequence, u64::max);
+
+        let fates = from_sink(self.sink.recover(&doubt))?;
+        if fates.len() != doubt.batches.len() {
+            let reason =
+                format!("it gave {} fates for {} batches", fates.len(), doubt.batches.len());
+            return Err(Error::SinkFailed { reason });
+        }
+        self.finish_dead_letter()?;
+        let pending = doubt.batches.into_iter().zip(own).zip(fates);
+        Ok(pending.map(|((batch, tx), fate)| Pending { batch, count: tx.takes, fate }).collect())
+    }
+
+    /// Removes the head event if a crash came between its put to dead letters and its take.
+    fn finish_dead_letter(&mut self) -> Result<()> {
+        let Some(moved) = self.dead_letters.last()? else { return Ok(()) };
+        let mut tx = self.channel.begin_owned();
+        match tx.take_batch(Take::events(1))?.as_slice() {
+            [head] if head.id() == Some(moved) => {
+                self.dead_letters.store(head, std::slice::from_ref(head), String::new())?;
+                tx.commit().map(drop)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Takes a batch and brings it as far as it can go before its `checkpoint`. With `withhold`,
+    /// an exactly-once batch is only prepared, and the sink hears nothing of it yet.
+    pub fn advance(
+        &mut self,
+        max_events: usize,
+        wait: Duration,
+        checkpoint: u64,
+        withhold: bool,
+    ) -> Result<Step> {
+        let mut tx = self.channel.begin_owned();
+        let events = self.gather(&mut tx, max_events, wait)?;
+        let Some(first) = events.first() else { return Ok(Step::Idle) };
+        // The id keeps tokens rising even if the cursor has been dropped.
+        self.last_sequence = self.last_sequence.saturating_add(1).max(first.id().unwrap_or(0));
+        let (count, semantic) = (events.len() as u64, self.options.semantic);
+        let mut batch = Batch::new(&self.channel_id, self.last_sequence, semantic, checkpoint)?;
+
+        let sent = match semantic {
+            Semantic::ExactlyOnce if withhold => Ok(()),
+            Semantic::ExactlyOnce => self.pre_commit(&mut batch, &events),
+            Semantic::AtLeastOnce => self.send(&mut batch, &events),
+            Semantic::None => self.write(&batch, &events),
+        };
+        match sent {
+            Err(Error::Rejected { reason, .. }) => return self.isolate(tx, &events, reason),
+            sent => sent?,
+        }
+        self.suspects = self.suspects.saturating_sub(events.len());
+
+        if semantic == Semantic::ExactlyOnce {
+            tx.cursors.change(&self.owner.name, Some(batch.token.as_bytes()))?;
+            prepare(tx, &batch.token, &self.owner.name, &batch.encode())?;
+            let fate = if withhold { Fate::Lost } else { Fate::PreCommitted };
+            return Ok(Step::Prepared(Pending { batch, count, fate }));
+        }
+        tx.commit()?;
+        if semantic == Semantic::None {
+            let committed =
+                self.seal(&mut batch).and_then(|()| from_sink(self.sink.commit(&batch)));
+            committed.map_err(|error| Error::SinkUnavailable {
+                reason: format!("{count} events may be lost, as this semantic allows: {error}"),
+            })?;
+        }
+        Ok(Step::Finished(count))
+    }
+
+    fn gather(
+        &self,
+        tx: &mut OwnedTransaction,
+        max_events: usize,
+        wait: Duration,
+    ) -> Result<Vec<Event>> {
+        let DriverOptions { batch_events, batch_bytes, linger, .. } = self.options;
+        let most = max_events.min(batch_events).min(self.channel.transaction_capacity());
+        let most = if self.suspects > 0 { most.min(self.suspects.div_ceil(2)) } else { most };
+        let mut events = tx.take_batch(Take::events(most).bytes(batch_bytes).wait(wait))?;
+        let mut bytes: u64 = events.iter().map(Event::size).sum();
+        let mut deadline = Deadline::After(if events.is_empty() { Duration::ZERO } else { linger });
+        while events.len() < most && bytes < batch_bytes && !deadline.remaining().is_zero() {
+            let rest = Take::events(most - events.len()).bytes(batch_bytes - bytes);
+            // What has been gathered goes out first. The next take meets the same fault.
+            let Ok(more) = tx.take_batch(rest.wait(deadline.remaining())) else { break };
+            bytes += more.iter().map(Event::size).sum::<u64>();
+            events.extend(more);
+        }
+        Ok(events)
+    }
+
+    /// Halves the batch until the rejected event is alone, and then moves it to dead letters.
+    fn isolate(&mut self, tx: OwnedTransaction, events: &[Event], reason: String) -> Result<Step> {
+        let [culprit] = events else {
+            self.suspects = events.len();
+            return Ok(Step::Finished(0));
+        };
+        self.dead_letters.store(culprit, events, reason)?;
+        self.suspects = 0;
+        tx.commit().map(|_| Step::Finished(1))
+    }
+
+    /// Commits a prepared batch in the sink, if it is not committed there yet, and in the channel.
+    pub fn commit(&mut self, Pending { batch, fate, .. }: &mut Pending) -> Result<()> {
+        match fate {
+            Fate::Committed => {}
+            Fate::PreCommitted => from_sink(self.sink.commit(batch))?,
+            Fate::Lost => self.send_again(batch)?,
+        }
+        self.channel.commit_prepared(&batch.token).map(drop)
+    }
+
+    /// The channel goes first: a batch that the sink had forgotten could pass for a committed one.
+    pub fn abort(&mut self, Pending { batch, fate, .. }: &Pending) -> Result<()> {
+        self.channel.rollback_prepared(&batch.token)?;
+        if *fate == Fate::PreCommitted { from_sink(self.sink.abort(batch)) } else { Ok(()) }
+    }
+
+    /// Aborts a batch that the sink rejected only at its commit.
+    pub fn isolate_prepared(&mut self, pending: &Pending, reason: String) -> Result<Step> {
+        let events = self.channel.prepared_events(&pending.batch.token)?;
+        self.abort(pending)?;
+        let mut tx = self.channel.begin_owned();
+        // Another taker may have been quicker, and then these are innocent events.
+        let again = tx.take_batch(Take::events(events.len()))?;
+        if again.iter().map(Event::id).ne(events.iter().map(Event::id)) {
+            return Ok(Step::Finished(0));
+        }
+        self.isolate(tx, &events, reason)
+    }
+
+    /// Sends the events of a prepared batch. It cannot be split, so rejected ones are left out.
+    fn send_again(&mut self, batch: &mut Batch) -> Result<()> {
+        let all = self.channel.prepared_events(&batch.token)?;
+        let mut events = all.clone();
+        loop {
+            let reason = match self.send(batch, &events) {
+                Err(Error::Rejected { reason, .. }) => reason,
+                sent => return sent,
+            };
+            let Some((index, reason)) = self.find_rejected(batch, &events)? else {
+                return Err(Error::Rejected { event: None, reason });
+            };
+            self.dead_letters.store(&events.remove(index), &all, reason)?;
+        }
+    }
+
+    /// The first event that the sink refuses to pre-commit, found by trials that are all aborted.
+    fn find_rejected(
+        &mut self,
+        batch: &mut Batch,
+        events: &[Event],
+    ) -> Result<Option<(usize, String)>> {
+        let mut range = 0..events.len();
+        while !range.is_empty() {
+            let half = range.start..range.start + range.len().div_ceil(2);
+            match self.pre_commit(batch, &events[half.clone()]) {
+                Ok(()) => {
+                    from_sink(self.sink.abort(batch))?;
+                    range.start = half.end;
+                }
+                Err(Error::Rejected { reason, .. }) if half.len() == 1 => {
+                    return Ok(Some((half.start, reason)));
+                }
+                Err(Error::Rejected { .. }) => range = half,
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(None)
+    }
+
+    fn send(&mut self, batch: &mut Batch, events: &[Event]) -> Result<()> {
+        self.pre_commit(batch, events)?;
+        let committed = self.sink.commit(batch);
+        self.abort_if_rejected(batch, committed)
+    }
+
+    fn pre_commit(&mut self, batch: &mut Batch, events: &[Event]) -> Result<()> {
+        self.write(batch, events).and_then(|()| self.seal(batch))
+    }
+
+    fn write(&mut self, batch: &Batch, events: &[Event]) -> Result<()> {
+        let written = self.sink.begin(batch).and_then(|()| self.sink.write(events));
+        self.abort_if_rejected(batch, written)
+    }
+
+    fn seal(&mut self, batch: &mut Batch) -> Result<()> {
+        let handle = self.sink.pre_commit();
+        batch.handle = self.abort_if_rejected(batch, handle)?;
+        if batch.handle.len() > MAX_HANDLE_LEN {
+            let reason = format!(
+                "its handle has {} bytes, and may have {MAX_HANDLE_LEN}",
+                batch.handle.len()
+            );
+            return Err(Error::SinkFailed { reason });
+        }
+        Ok(())
+    }
+
+    /// After a rejection the sink is used again at once. After anything else, recovery tidies up.
+    fn abort_if_rejected<T>(&mut self, batch: &Batch, result: Result<T>) -> Result<T> {
+        if let Err(Error::Rejected { .. }) = result {
+            let aborted = self.sink.abort(batch);
+            aborted.map_err(|error| Error::SinkUnavailable { reason: error.to_string() })?;
+        }
+        from_sink(result)
+    }
+}
