@@ -13,6 +13,7 @@ mod driver;
 mod harness;
 mod model;
 mod recovery;
+mod sinks;
 mod worker;
 
 use fastrand::Rng;
@@ -45,6 +46,8 @@ workloads! {
     kills_and_io_errors_survive_any_cut: mixed(Mix { faults: true, ..Mix::PLAIN }),
     interval_syncing_loses_only_a_suffix: mixed(Mix { interval: true, ..Mix::PLAIN }),
     any_mix_of_features_survives_any_cut: |trial| mixed(Mix::random(&mut trial.rng))(trial),
+    sinks_deliver_exactly_once_through_any_cut: sinks::by_size,
+    sinks_follow_their_coordinator_through_any_cut: sinks::by_checkpoints,
     groups_of_concurrent_commits_survive_any_cut: concurrent::workload,
 }
 

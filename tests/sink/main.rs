@@ -1,0 +1,25 @@
+//! Prepared transactions and the sink drivers, short of crashes: `tests/crash` has those.
+
+mod coordinated;
+mod directory;
+mod driver;
+mod prepared;
+mod scripted;
+
+use file_channel::{Event, FileChannel, Transaction};
+use tempfile::TempDir;
+
+fn open() -> (FileChannel, TempDir) {
+    let dir = tempfile::tempdir().unwrap();
+    (FileChannel::options().min_free_space(0).open(&dir).unwrap(), dir)
+}
+
+fn numbered(numbers: impl IntoIterator<Item = u32>) -> Vec<Event> {
+    numbers.into_iter().map(|number| Event::new(number.to_string())).collect()
+}
+
+fn put(channel: &FileChannel, events: &[Event]) {
+    let mut tx = channel.begin().unwrap();
+    tx.put_batch(events).unwrap();
+    tx.commit().unwrap();
+}
