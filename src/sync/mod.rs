@@ -1,9 +1,22 @@
 //! Locks and threads come through here, so that the thread-schedule tests can swap them.
 
-use std::time::{Duration, Instant};
+#[cfg(shuttle)]
+mod scheduled;
 
-pub(crate) use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
-pub(crate) use std::{thread, thread_local};
+use std::time::Duration;
+#[cfg(not(shuttle))]
+use std::time::Instant;
+
+#[cfg(not(shuttle))]
+pub(crate) use {
+    parking_lot::{Condvar, Mutex, MutexGuard, RwLock},
+    std::{thread, thread_local},
+};
+#[cfg(shuttle)]
+pub(crate) use {
+    scheduled::{Condvar, Instant, Mutex, MutexGuard, RwLock},
+    shuttle::{thread, thread_local},
+};
 
 /// The moment at which a wait gives up. It reads the clock only once a call has to wait.
 #[derive(Debug, Clone, Copy)]
@@ -37,10 +50,13 @@ impl Deadline {
         guard: &mut MutexGuard<'_, T>,
         at_most: Duration,
     ) -> bool {
+        // Polling would hide a lost wake-up from the schedule tests.
+        #[cfg(shuttle)]
+        let at_most = if self.remaining() == Duration::MAX { Duration::MAX } else { at_most };
         match self.remaining().min(at_most) {
             Duration::ZERO => return false,
             Duration::MAX => signal.wait(guard),
-            wait => drop(signal.wait_for(guard, wait)),
+            wait => _ = signal.wait_for(guard, wait),
         }
         true
     }
