@@ -34,6 +34,9 @@ mod disk;
 mod error;
 mod event;
 mod file;
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub mod fuzzing;
 pub mod inspect;
 mod log;
 mod settings;

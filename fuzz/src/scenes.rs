@@ -1,0 +1,147 @@
+//! Sound channel directories, for the fuzzer to spoil.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use file_channel::testing::SimDisk;
+use file_channel::{Channel, Event, FileChannel, Result, Take, Transaction, inspect};
+
+use crate::forge::Parts;
+use crate::{DIR, event, options};
+
+pub struct Scene {
+    pub disk: SimDisk,
+    /// The data files and the checkpoint.
+    pub files: Vec<(PathBuf, Parts)>,
+    /// Every event that was ever committed, by id.
+    pub committed: BTreeMap<u64, Event>,
+    /// Those, and the ones that were rolled back or are only prepared.
+    pub written: Vec<Event>,
+}
+
+/// One channel at several points of its life, by which it has written every kind of record.
+pub fn all() -> Vec<Scene> {
+    play().expect("a sound channel works")
+}
+
+fn play() -> Result<Vec<Scene>> {
+    let disk = SimDisk::new(1);
+    let channel = options(&disk).open(DIR)?;
+    let (committed, written, scenes) = Default::default();
+    let mut stage = Stage { disk, channel, committed, written, scenes };
+    stage.put(0..3, 2)?;
+    stage.put(3..5, 2)?;
+    stage.taking(1)?.commit()?;
+    stage.capture();
+    stage.channel.close()?;
+    stage.capture();
+
+    stage.channel.reopen()?;
+    stage.put(5..17, 120)?;
+    stage.putting(100..106, 120)?.rollback()?;
+    stage.put(17..20, 2)?;
+    stage.taking(2)?.prepare("take")?;
+    stage.taking(3)?.commit()?;
+    stage.channel.drop_oldest(1)?;
+    stage.channel.checkpoint()?;
+    stage.put(20..22, 2)?;
+    stage.capture();
+
+    stage.putting(200..206, 120)?.prepare("put")?;
+    stage.put(22..25, 120)?;
+    stage.channel.close()?;
+    stage.capture();
+
+    stage.channel.reopen()?;
+    stage.channel.rollback_prepared("take")?;
+    let ids = stage.channel.commit_prepared("put")?.ids;
+    stage.committed.extend(ids.zip(events(200..206, 120)));
+    stage.taking(16)?.commit()?;
+    stage.capture();
+    Ok(stage.scenes)
+}
+
+fn events(numbers: Range<u64>, repeats: usize) -> Vec<Event> {
+    numbers.map(|number| event(number, repeats)).collect()
+}
+
+struct Stage {
+    disk: SimDisk,
+    channel: FileChannel,
+    committed: BTreeMap<u64, Event>,
+    written: Vec<Event>,
+    scenes: Vec<Scene>,
+}
+
+type Open = Result<file_channel::FileBackedTransaction>;
+
+impl Stage {
+    fn putting(&mut self, numbers: Range<u64>, repeats: usize) -> Open {
+        let mut tx = self.channel.begin()?;
+        self.written.extend(events(numbers.clone(), repeats));
+        events(numbers, repeats).into_iter().try_for_each(|event| tx.put(event))?;
+        tx.set_cursor("source", "cursor value")?;
+        Ok(tx)
+    }
+
+    fn put(&mut self, numbers: Range<u64>, repeats: usize) -> Result<()> {
+        let ids = self.putting(numbers.clone(), repeats)?.commit()?.ids;
+        self.committed.extend(ids.zip(events(numbers, repeats)));
+        Ok(())
+    }
+
+    fn taking(&self, count: usize) -> Open {
+        let mut tx = self.channel.begin()?;
+        tx.take_batch(Take::events(count))?;
+        tx.remove_cursor("source")?;
+        Ok(tx)
+    }
+
+    fn capture(&mut self) {
+        let disk = self.disk.fork();
+        let parse = |path: PathBuf| {
+            let bytes = disk.read_file(&path).ok()?;
+            let parts = Parts::parse(&bytes, file_number(&path)?)?;
+            assert!(parts.seal() == bytes, "sealing {path:?} must give what the engine wrote");
+            Some((path, parts))
+        };
+        let files = disk.files().into_iter().filter_map(parse).collect();
+        self.scenes.push(Scene {
+            disk,
+            files,
+            committed: self.committed.clone(),
+            written: self.written.clone(),
+        });
+    }
+}
+
+fn file_number(path: &Path) -> Option<u32> {
+    match path.file_name()?.to_str()? {
+        "checkpoint" => Some(0),
+        name => name.strip_prefix("log-")?.parse().ok(),
+    }
+}
+
+/// Panics unless the engine believes a forged frame and a forged snapshot. If it did not, the
+/// fuzzer would be testing only the checksums.
+pub fn assert_forgeries_are_believed(scenes: &[Scene]) {
+    let forge = |bytes: &mut Vec<u8>| {
+        if let Some(at) = bytes.windows(12).position(|window| window == b"cursor value") {
+            bytes[at..at + 6].copy_from_slice(b"forged");
+        }
+    };
+    let cursor_after = |scene: &Scene, change: &dyn Fn(&mut Parts)| {
+        let disk = scene.disk.fork();
+        for (path, mut parts) in scene.files.iter().cloned() {
+            change(&mut parts);
+            disk.write_file(path, &parts.seal()).unwrap();
+        }
+        inspect::status(DIR, &options(&disk)).unwrap().cursors["source"].clone()
+    };
+    let in_frames = |parts: &mut Parts| {
+        parts.frames.iter_mut().for_each(|frame| forge(&mut frame.records));
+    };
+    assert_eq!(cursor_after(&scenes[2], &in_frames), "forged value");
+    assert_eq!(cursor_after(&scenes[3], &|parts| forge(&mut parts.state)), "forged value");
+}

@@ -1,0 +1,52 @@
+//! Each decoder on raw bytes, and on what the engine wrote with a few edits.
+#![no_main]
+
+use std::sync::LazyLock;
+
+use arbitrary::Arbitrary;
+use file_channel::fuzzing;
+use file_channel_fuzz::forge::{Edit, seal_snapshot};
+use file_channel_fuzz::scenes;
+
+#[derive(Debug, Arbitrary)]
+struct Input {
+    count: u8,
+    intact: bool,
+    stride: u32,
+    bytes: Source,
+}
+
+#[derive(Debug, Arbitrary)]
+enum Source {
+    Raw(Vec<u8>),
+    Edited { sample: u16, edits: Vec<Edit> },
+}
+
+/// States, records and events that the engine wrote.
+static SAMPLES: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
+    let mut samples = Vec::new();
+    for (_, parts) in scenes::all().into_iter().flat_map(|scene| scene.files) {
+        assert!(fuzzing::snapshot(&seal_snapshot(&parts.state, 0)));
+        assert!(parts.frames.iter().all(|frame| fuzzing::records(&frame.records)));
+        samples.push(parts.state);
+        samples.extend(parts.frames.into_iter().flat_map(|frame| [frame.records, frame.events]));
+    }
+    samples
+});
+
+libfuzzer_sys::fuzz_target!(init: LazyLock::force(&SAMPLES), |input: Input| {
+    let bytes = match input.bytes {
+        Source::Raw(bytes) => bytes,
+        Source::Edited { sample, edits } => {
+            let mut bytes = SAMPLES[usize::from(sample) % SAMPLES.len()].clone();
+            edits.iter().for_each(|edit| edit.apply(&mut bytes));
+            bytes
+        }
+    };
+    fuzzing::records(&bytes);
+    fuzzing::frame_header(&bytes);
+    fuzzing::events(&bytes, input.count.into(), input.intact);
+    fuzzing::snapshot(&bytes);
+    fuzzing::snapshot(&seal_snapshot(&bytes, 0));
+    fuzzing::snapshot(&seal_snapshot(&bytes, input.stride));
+});

@@ -1,0 +1,67 @@
+//! The decoders, for the fuzz targets. Each function says whether the bytes decoded, and panics if
+//! what they decoded to does not survive being encoded and decoded again.
+
+use bytes::Bytes;
+
+use crate::log::format::Position;
+use crate::log::format::events::{EventDecoder, EventEncoder, stored_len};
+use crate::log::format::frame::{self, FrameHeader};
+use crate::log::format::record::{Put, Records};
+use crate::log::format::snapshot::{self, Decoded};
+
+pub fn records(bytes: &[u8]) -> bool {
+    let Some(records) = Records::decode(bytes) else { return false };
+    assert!(records.committed_ids().is_none_or(|ids| ids.start <= ids.end));
+    let mut encoded = Vec::new();
+    records.encode(&mut encoded);
+    assert_eq!(Records::decode(&encoded), Some(records));
+    true
+}
+
+/// Takes the header to be where it says it is, in a channel whose salt makes its checksum right.
+pub fn frame_header(bytes: &[u8]) -> bool {
+    let decode = || {
+        let word = |at| Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?).into());
+        let position = Position { file: word(0)?, offset: word(4)? };
+        let salt = frame::salt_of(bytes, position)?;
+        assert_eq!(FrameHeader::decode(bytes, position, !salt), None);
+        Some((FrameHeader::decode(bytes, position, salt)?, salt))
+    };
+    let Some((header, salt)) = decode() else { return false };
+    let mut encoded = Vec::new();
+    header.encode(salt, &mut encoded);
+    assert!(bytes.starts_with(&encoded));
+    true
+}
+
+/// With `intact`, the frame's checksum has vouched for the bytes.
+pub fn events(bytes: &[u8], count: u64, intact: bool) -> bool {
+    let put = Put { count, salt: 0, flags: 0 };
+    let mut decoder = EventDecoder::new(Bytes::copy_from_slice(bytes), put, 0, intact);
+    let (mut events, mut encoder) = (Vec::new(), EventEncoder::new(Vec::new()));
+    while let Some(id) = decoder.remaining().next() {
+        match decoder.read(id) {
+            Ok(event) => events.push(event),
+            Err(bad) => assert!(bad.ids.contains(&id) && bad.bytes.end <= bytes.len()),
+        }
+        assert!(decoder.remaining().start > id);
+    }
+    events.iter().for_each(|event| encoder.push(event));
+    assert_eq!(encoder.bytes.len() as u64, events.iter().map(stored_len).sum::<u64>());
+    let mut decoder = EventDecoder::new(encoder.bytes.into(), encoder.put, 0, false);
+    for (id, event) in (0..).zip(&events) {
+        assert!(
+            decoder.read(id).is_ok_and(
+                |again| again.headers().eq(event.headers()) && again.body() == event.body()
+            )
+        );
+    }
+    !events.is_empty()
+}
+
+pub fn snapshot(bytes: &[u8]) -> bool {
+    let Decoded::Snapshot(state) = snapshot::decode(bytes) else { return false };
+    let again = snapshot::decode(&snapshot::encode_checkpoint(&state));
+    assert!(matches!(again, Decoded::Snapshot(again) if again == state));
+    true
+}
