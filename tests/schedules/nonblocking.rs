@@ -74,7 +74,7 @@ fn a_cancelled_put_counts_at_most_once_and_holds_no_room() {
 fn closing_answers_every_async_call() {
     explore(|disk| {
         let channel = options(&disk).capacity(1).open(DIR).unwrap();
-        let producers = spawn_each(&channel, 2, |channel, number| put_async(channel, number));
+        let producers = spawn_each(&channel, 2, put_async);
         let consumer = spawn(&channel, take_async);
         (0..below(200)).for_each(|_| shuttle::thread::sleep(Duration::ZERO));
         channel.close().unwrap();
