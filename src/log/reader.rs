@@ -67,6 +67,13 @@ struct Place {
     events: EventDecoder,
 }
 
+impl Place {
+    /// Ids alone do not tell: a frame that the checkpoint contradicts may claim those of later ones.
+    fn leads_to(&self, run: &Run, id: u64) -> bool {
+        self.commit.start >= run.start && self.events.remaining().contains(&id)
+    }
+}
+
 impl EventReader {
     pub fn new(scanner: Scanner) -> Self {
         Self { scanner, place: None }
@@ -82,7 +89,7 @@ impl EventReader {
         batch: &mut Batch,
     ) -> Result<(), Fault> {
         while !ids.is_empty() {
-            let loaded = self.place.take_if(|place| place.events.remaining().contains(&ids.start));
+            let loaded = self.place.take_if(|place| place.leads_to(run, ids.start));
             let mut place = loaded.map_or_else(|| self.seek(run, ids.start), Ok)?;
             let (first, end) = (ids.start, ids.end.min(place.events.remaining().end));
             let mut outcome = Ok(());

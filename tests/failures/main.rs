@@ -4,6 +4,7 @@
 //! once and in order, and nothing else.
 
 mod accounting;
+mod contradictions;
 mod damage;
 mod durability;
 mod flipped_bytes;
