@@ -163,5 +163,29 @@ fn decode_state(input: &mut Reader<'_>) -> Option<State> {
         })?,
     };
     let ids_are_used = state.queue.runs().all(|run| run.ids.end <= state.next_id);
-    ids_are_used.then_some(state)
+    (ids_are_used && points_only_back(&state)).then_some(state)
+}
+
+/// A pointer past the end of the log would make readers cache bytes that are yet to be written.
+fn points_only_back(state: &State) -> bool {
+    let mut extents = state.prepared.iter().flat_map(|prepared| &prepared.extents);
+    state.queue.runs().all(|run| run.start.at(run.end_offset) <= state.position)
+        && extents.all(|extent| extent.position < state.position)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_snapshot_whose_queue_reaches_past_its_position_is_invalid() {
+        let decodes = |end_offset| {
+            let position = Position { file: 1, offset: 200 };
+            let mut state = State { position, next_id: 2, ..State::default() };
+            let (start, borrowed_files) = (position.at(100), Vec::new());
+            state.queue.push(Run { ids: 1..2, start, end_offset, bytes: 9, borrowed_files });
+            matches!(decode(&encode_checkpoint(&state)), Decoded::Snapshot(_))
+        };
+        assert!(decodes(200) && !decodes(201));
+    }
 }
