@@ -210,6 +210,12 @@ impl EventReader {
             holds_id
         });
         let loaded = match extent {
+            // Nothing keeps such a file from being reclaimed, so it must not pass for sound.
+            Some(&Extent { position, count, .. }) if run.files().all(|it| it != position.file) => {
+                let bytes = position.offset..position.offset;
+                let damage = self.describe(position.file, bytes, UNLISTED_FILE);
+                Err(Fault::Damage(damage.affecting(first_id..first_id + count)))
+            }
             Some(extent) => self.load_extent(*extent, first_id),
             None => self.load_events(&commit, first_id, run.end_offset),
         };
@@ -281,4 +287,5 @@ impl EventReader {
 }
 
 const BAD_EVENT: &str = "an event fails its checksum";
+const UNLISTED_FILE: &str = "a commit lists events here, but the snapshot does not";
 pub(crate) const BAD_FRAME: &str = "a frame fails its checksum";

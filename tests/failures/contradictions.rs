@@ -1,7 +1,7 @@
 //! Files that pass their checksums and contradict each other, as the fuzzer makes them.
 
 use file_channel::testing::SimDisk;
-use file_channel::{Event, Transaction};
+use file_channel::{Event, Transaction, inspect};
 
 use crate::support::*;
 
@@ -27,4 +27,29 @@ fn a_drained_frame_that_claims_too_many_ids_does_not_hide_a_later_put() {
     tx.commit().unwrap();
     put(&channel, 0..1).unwrap();
     assert_eq!(drain(&channel), [0]);
+}
+
+#[test]
+fn events_in_a_file_that_the_snapshot_does_not_list_are_reported() {
+    let disk = SimDisk::new(1);
+    let channel = open(&disk);
+    let mut tx = channel.begin().unwrap();
+    tx.put(event(0)).unwrap();
+    tx.prepare("early").unwrap();
+    fill(&channel, 1..40);
+    take(&channel, 39).unwrap();
+    let ids = channel.commit_prepared("early").unwrap().ids;
+    drop(channel);
+
+    // The state ends with the only run's borrowed file, and the empty lists of cursors and xids.
+    let mut bytes = disk.read_file(CHECKPOINT).unwrap();
+    let end = 24 + usize::from(bytes[16]);
+    assert_eq!(bytes[end - 4..end], [1, 1, 0, 0]);
+    bytes[end - 3] = data_file_number(data_files(&disk).last().unwrap()).unwrap() as u8;
+    let checksum = crc32fast::hash(&bytes[12..end]);
+    bytes[8..12].copy_from_slice(&checksum.to_le_bytes());
+    disk.write_file(CHECKPOINT, &bytes).unwrap();
+
+    let damage = inspect::verify(DIR, &options(&disk)).unwrap().damage;
+    assert_eq!(Vec::from_iter(damage.into_iter().map(|found| found.events)), [Some(ids)]);
 }
