@@ -134,7 +134,9 @@ impl EventDecoder {
             let layout = self.checked(self.offset, self.index);
             let found = layout.and_then(|layout| match is_wanted {
                 true => Some((layout.end(), Some(self.event(id, layout)?))),
-                false => Some((layout.end(), None)),
+                false if layout.headers.is_empty() => Some((layout.end(), None)),
+                // Judged as if it were wanted, so that damage is the same wherever reading starts.
+                false => Some(layout.end()).zip(self.event(id, layout).map(|_| None)),
             });
             if let Some((end, event)) = found {
                 (self.offset, self.index) = (end, self.index + 1);
@@ -253,6 +255,16 @@ mod tests {
                 offset += 1;
             }
         }
+    }
+
+    #[test]
+    fn a_malformed_event_in_a_frame_that_passes_does_not_harm_a_reader_that_steps_over_it() {
+        let mut encoder = EventEncoder::new(Vec::new());
+        (1..3).for_each(|index| encoder.push(&sample(index)));
+        // It now claims an empty body and one byte of headers, which no headers can be.
+        encoder.bytes[..2].fill(1);
+        let mut decoder = EventDecoder::new(encoder.bytes.into(), encoder.put, 1, true);
+        assert_eq!(decoder.read(2), Ok(sample(2)));
     }
 
     #[test]
