@@ -34,13 +34,26 @@ impl<S: TwoPhaseCommitSink> Driver<S> {
     /// Delivers until the channel is empty, and gives how many events have left it. An outage ends
     /// it with [`Error::SinkUnavailable`], and loses nothing.
     pub fn drain(&mut self) -> Result<u64> {
+        self.drain_up_to(u64::MAX, |_| true)
+    }
+
+    /// Like [`drain`](Self::drain), and ends once `max_events` have left the channel or `goes_on`
+    /// is false. That is asked between batches, with the count so far.
+    pub fn drain_up_to(
+        &mut self,
+        max_events: u64,
+        mut goes_on: impl FnMut(u64) -> bool,
+    ) -> Result<u64> {
         let mut total = 0;
-        loop {
-            match self.deliver(usize::MAX, Duration::ZERO)? {
-                0 => return Ok(total),
+        while total < max_events && goes_on(total) {
+            match self
+                .deliver((max_events - total).try_into().unwrap_or(usize::MAX), Duration::ZERO)?
+            {
+                0 => break,
                 count => total += count,
             }
         }
+        Ok(total)
     }
 
     /// Delivers, waiting for events and riding out outages, until `goes_on` is false. That is asked

@@ -7,6 +7,8 @@ mod damage;
 mod formats;
 mod operating;
 mod put;
+mod resume;
+mod sinks;
 mod support;
 mod syncs;
 mod take;

@@ -128,3 +128,13 @@ fn bash_accepts_the_completion_script() {
     scratch.write("script", script);
     Running::start(&mut scratch.program("bash", "-n script")).finish().ok();
 }
+
+#[test]
+fn bench_prints_a_row_for_each_workload_and_leaves_nothing_behind() {
+    let scratch = Scratch::new();
+    scratch.write("disk/mine", "untouched");
+    let table = scratch.run("bench disk --seconds 0.01").ok();
+    assert_eq!(table.lines().filter(|row| row.matches("/s").count() == 3).count(), 6, "{table}");
+    assert_eq!(std::fs::read_dir(scratch.path("disk")).unwrap().count(), 1);
+    scratch.run("bench nowhere").exits(2, &["no directory"]);
+}

@@ -29,6 +29,15 @@ impl Format {
         if self == Self::Nul { 0 } else { b'\n' }
     }
 
+    /// For the names of files in this format.
+    pub fn extension(self) -> &'static str {
+        match self {
+            Self::Lines | Self::Raw => "log",
+            Self::Nul => "nul",
+            Self::Jsonl => "jsonl",
+        }
+    }
+
     /// Whether input is text, whose byte order mark and CRLF are not part of any event.
     pub fn is_text(self) -> bool {
         matches!(self, Self::Lines | Self::Jsonl)

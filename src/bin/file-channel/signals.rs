@@ -16,6 +16,9 @@ use crate::failure::{Failure, Result};
 /// The longest that any wait goes without looking for a signal.
 pub const TICK: Duration = Duration::from_millis(100);
 
+/// How long after a signal a destination may take to finish its batch, before that is rolled back.
+pub const GRACE: Duration = Duration::from_secs(1);
+
 #[derive(Clone)]
 pub struct Stop(Arc<AtomicBool>);
 

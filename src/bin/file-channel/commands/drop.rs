@@ -1,6 +1,7 @@
 use clap::{ArgGroup, Args};
 use file_channel::{Bytes, Channel, Transaction, inspect};
 
+use super::UNCHANGED;
 use crate::console::{counted, excerpt};
 use crate::failure::{Failure, Result};
 use crate::output;
@@ -8,7 +9,6 @@ use crate::target::Target;
 
 /// How many of the events that would go are shown.
 const SHOWN_EVENTS: u64 = 5;
-const UNCHANGED: &str = "nothing has been changed: add --apply to do this\n";
 
 /// Discard the oldest events, or a cursor
 #[derive(Args)]

@@ -7,6 +7,7 @@ mod dump;
 mod peek;
 mod put;
 mod repair;
+mod resolve;
 mod status;
 mod take;
 mod verify;
@@ -16,6 +17,9 @@ use std::num::NonZeroUsize;
 use clap::Subcommand;
 
 use crate::failure::Result;
+
+/// Ends what an override prints without `--apply`.
+const UNCHANGED: &str = "nothing has been changed: add --apply to do this\n";
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -27,6 +31,7 @@ pub enum Command {
     Dump(dump::Dump),
     Repair(repair::Repair),
     Drop(drop::Drop),
+    Resolve(resolve::Resolve),
     Bench(bench::Bench),
     Completions(completions::Completions),
 }
@@ -42,6 +47,7 @@ impl Command {
             Self::Dump(command) => command.run(),
             Self::Repair(command) => command.run(),
             Self::Drop(command) => command.run(),
+            Self::Resolve(command) => command.run(),
             Self::Bench(command) => command.run(),
             Self::Completions(command) => command.run(),
         }

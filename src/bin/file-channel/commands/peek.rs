@@ -1,4 +1,4 @@
-use clap::Args;
+use clap::{Args, ValueEnum};
 use file_channel::inspect;
 
 use crate::failure::Result;
@@ -20,6 +20,19 @@ pub struct Peek {
     /// How an event is printed
     #[arg(long, value_enum, default_value_t)]
     format: Format,
+
+    /// Which events to print
+    #[arg(long, value_enum, default_value_t)]
+    isolation: Isolation,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+enum Isolation {
+    /// Those that are committed and not in a prepared take
+    #[default]
+    ReadCommitted,
+    /// Also those in prepared takes and, last, those in prepared puts
+    ReadUncommitted,
 }
 
 const AFTER_HELP: &str = "\
@@ -31,7 +44,11 @@ Examples:
 
 impl Peek {
     pub fn run(self) -> Result<()> {
-        let events = inspect::peek(&self.target.dir, &self.target.options()?)?;
+        let isolation = match self.isolation {
+            Isolation::ReadCommitted => inspect::Isolation::ReadCommitted,
+            Isolation::ReadUncommitted => inspect::Isolation::ReadUncommitted,
+        };
+        let events = inspect::peek(&self.target.dir, &self.target.options()?)?.isolation(isolation);
         let mut printer = Printer::new(self.format);
         let mut pending = Vec::new();
         for event in events.take(self.count.unwrap_or(usize::MAX)) {

@@ -1,5 +1,6 @@
 use std::io::{self, IsTerminal};
 use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
@@ -12,7 +13,7 @@ use indicatif::ProgressBar;
 use crate::console::{self, counted};
 use crate::failure::{Exit, Failure, Result};
 use crate::format::Format;
-use crate::input::{Batch, Batches, Rules, Source};
+use crate::input::{Batch, Batches, Bookmarks, Resume, Rules, Source};
 use crate::output::{self, Reader};
 use crate::signals::{Stop, TICK};
 use crate::target::{Target, key_and_value};
@@ -43,6 +44,18 @@ pub struct Put {
     /// After each commit, print how many events this run has stored
     #[arg(long)]
     ack: bool,
+
+    /// Go on in each FILE where the last such run stopped, so that every line is stored once
+    #[arg(long, requires = "files")]
+    resume: bool,
+
+    /// Like --resume, and keep reading as the files grow and are rotated
+    #[arg(long, requires = "files")]
+    follow: bool,
+
+    /// With --resume: the files are complete, so store a last line that has no end
+    #[arg(long = "final", requires = "resume", conflicts_with = "follow")]
+    is_final: bool,
 }
 
 const AFTER_HELP: &str = "\
@@ -52,17 +65,29 @@ SIGINT and SIGTERM commit the whole lines that have been read.
 Examples:
   file-channel put spool app.log app.log.1
   journalctl -f | file-channel put spool --header host=web1
+  file-channel put spool --follow /var/log/app.log
   find . -print0 | file-channel put spool --format nul
   file-channel put spool big.log --set max-bytes=1GiB --set keep-alive=0s";
 
 impl Put {
     pub fn run(self) -> Result<()> {
         let sources: Arc<[Source]> = Source::check_all(&self.files)?.into();
+        let resumes = self.resume || self.follow;
+        if let Some(stream) =
+            sources.iter().find(|s| resumes && (s.is_standard_input() || s.len().is_none()))
+        {
+            let problem = format!("{stream} has no position to resume from: name a regular file");
+            return Err(Failure::bad_input(problem));
+        }
         let stop = Stop::on_signals()?;
         let channel = self.target.options()?.create(true).open(&self.target.dir)?;
-        let progress = progress_bar(&sources);
+        let progress = if resumes { console::bytes_bar(None) } else { progress_bar(&sources) };
+        let bookmarks = Bookmarks::from_cursors(channel.cursors()?);
+        let resume =
+            resumes.then_some(Resume { bookmarks, follow: self.follow, is_final: self.is_final });
         let rules = self.rules(&channel);
-        let batches = Batches::read(Arc::clone(&sources), rules, stop.clone(), progress.clone())?;
+        let batches =
+            Batches::read(Arc::clone(&sources), rules, resume, stop.clone(), progress.clone())?;
         let mut store = Store {
             channel: &channel,
             sources: &sources,
@@ -123,13 +148,14 @@ impl Store<'_> {
     fn store(&mut self, batch: &Batch) -> Result<()> {
         let (mut done, mut step) = (0, batch.events.len());
         while done < batch.events.len() {
-            let events = &batch.events[done..batch.events.len().min(done + step)];
-            let outcome = match self.commit(events, Duration::ZERO) {
+            let part = done..batch.events.len().min(done + step);
+            let events = &batch.events[part.clone()];
+            let outcome = match self.commit(batch, &part, Duration::ZERO) {
                 Err(error) if events.len() > 1 && does_not_fit(&error) => {
                     step = events.len() / 2;
                     continue;
                 }
-                Err(error) if error.is_full() => self.commit_when_room(events, error),
+                Err(error) if error.is_full() => self.commit_when_room(batch, &part, error),
                 outcome => outcome,
             };
             outcome.map_err(|e| Failure::from(e).at(batch.places[done].describe(self.sources)))?;
@@ -140,15 +166,28 @@ impl Store<'_> {
         Ok(())
     }
 
-    fn commit(&self, events: &[Event], keep_alive: Duration) -> Result<(), Error> {
+    fn commit(
+        &self,
+        batch: &Batch,
+        part: &Range<usize>,
+        keep_alive: Duration,
+    ) -> Result<(), Error> {
         let mut tx = self.channel.begin()?;
         tx.set_keep_alive(keep_alive);
-        tx.put_batch(events)?;
+        tx.put_batch(&batch.events[part.clone()])?;
+        if let Some(origin) = &batch.origin {
+            origin.mark(&mut tx, batch.places[part.end - 1])?;
+        }
         tx.commit().map(drop)
     }
 
     /// Waits out `keep-alive` a tick at a time, so that a signal can end the wait.
-    fn commit_when_room(&mut self, events: &[Event], mut refusal: Error) -> Result<(), Error> {
+    fn commit_when_room(
+        &mut self,
+        batch: &Batch,
+        part: &Range<usize>,
+        mut refusal: Error,
+    ) -> Result<(), Error> {
         let started = Instant::now();
         loop {
             let wait = TICK.min(self.channel.keep_alive().saturating_sub(started.elapsed()));
@@ -159,7 +198,7 @@ impl Store<'_> {
                 console::note(format_args!("waiting for room: {refusal}"));
             }
             let tried = Instant::now();
-            match self.commit(events, wait) {
+            match self.commit(batch, part, wait) {
                 Err(error) if error.is_full() => refusal = error,
                 outcome => return outcome,
             }

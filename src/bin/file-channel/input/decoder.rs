@@ -26,6 +26,33 @@ impl Decoder {
         if format.is_text() { Self::Undecided(Vec::new()) } else { Self::Verbatim }
     }
 
+    /// For reading on from the middle of a file that starts with `head`. Also gives the length of
+    /// its byte order mark, or `None` if that cannot be told yet.
+    pub fn after_mark(format: Format, head: &[u8], is_complete: bool) -> Option<(Self, u64)> {
+        if !format.is_text() {
+            return Some((Self::Verbatim, 0));
+        }
+        let (encoding, mark_len) = Encoding::for_bom(head).unwrap_or((UTF_8, 0));
+        if mark_len == 0 && !is_complete && MARKS.iter().any(|mark| mark.starts_with(head)) {
+            return None;
+        }
+        let decoder = if encoding == UTF_8 {
+            Self::Verbatim
+        } else {
+            Self::Utf16(encoding.new_decoder_without_bom_handling())
+        };
+        Some((decoder, mark_len as u64))
+    }
+
+    /// How many bytes of input `text` was decoded from.
+    #[inline]
+    pub fn len_in_input(&self, text: &[u8]) -> u64 {
+        match self {
+            Self::Utf16(_) => 2 * String::from_utf8_lossy(text).encode_utf16().count() as u64,
+            _ => text.len() as u64,
+        }
+    }
+
     /// Adds to `buffer` what the `count` bytes just read into its room stand for, up to the first
     /// that are invalid. A `count` of zero is the end of the input.
     pub fn accept(&mut self, buffer: &mut LineBuffer, count: usize) -> Result<(), NotUtf16> {
@@ -39,17 +66,12 @@ impl Decoder {
             Self::Utf16(_) => buffer.unkept(count).to_vec(),
         };
         if let Self::Undecided(_) = self {
-            let (encoding, mark_len) = Encoding::for_bom(&bytes).unwrap_or((UTF_8, 0));
-            if mark_len == 0 && !at_end && MARKS.iter().any(|mark| mark.starts_with(&bytes)) {
+            let Some((decided, mark_len)) = Self::after_mark(Format::Lines, &bytes, at_end) else {
                 *self = Self::Undecided(bytes);
                 return Ok(());
-            }
-            bytes.drain(..mark_len);
-            *self = if encoding == UTF_8 {
-                Self::Verbatim
-            } else {
-                Self::Utf16(encoding.new_decoder_without_bom_handling())
             };
+            bytes.drain(..mark_len as usize);
+            *self = decided;
         }
         match self {
             Self::Utf16(decoder) => decode(decoder, &bytes, at_end, buffer),

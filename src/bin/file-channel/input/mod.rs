@@ -1,8 +1,11 @@
 //! Turns files and streams into batches of events, on a thread of its own, so that the next batch
 //! is read and split while the last one is being committed.
 
+mod bookmark;
 mod buffer;
 mod decoder;
+mod resume;
+mod rotation;
 mod source;
 
 use std::fs::File;
@@ -20,8 +23,10 @@ use crate::console::{self, counted};
 use crate::failure::{Exit, Failure, Result};
 use crate::format::{self, Format};
 use crate::signals::{self, Stop, TICK};
+pub use bookmark::{Bookmarks, Origin};
 use buffer::LineBuffer;
 use decoder::{Decoder, NotUtf16};
+pub use resume::Resume;
 pub use source::Source;
 
 /// Input that is silent for this long has paused, and what it gave is committed.
@@ -44,6 +49,8 @@ pub struct Rules {
 pub struct Place {
     source: usize,
     line: u64,
+    /// Under `--resume`, the offset in the file at which the line ends.
+    end: u64,
 }
 
 impl Place {
@@ -57,6 +64,8 @@ pub struct Batch {
     pub events: Vec<Event>,
     /// Where each event came from.
     pub places: Vec<Place>,
+    /// Under `--resume`, the one file that they all came from.
+    pub origin: Option<Origin>,
     bytes: u64,
 }
 
@@ -70,6 +79,7 @@ impl Batches {
     pub fn read(
         sources: Arc<[Source]>,
         rules: Rules,
+        resume: Option<Resume>,
         stop: Stop,
         progress: ProgressBar,
     ) -> Result<Self> {
@@ -81,14 +91,15 @@ impl Batches {
             stop,
             progress,
             buffer: LineBuffer::default(),
-            place: Place { source: 0, line: 1 },
+            place: Place { source: 0, line: 1, end: 0 },
+            origin: None,
             batch: Batch::default(),
             batch_started: Instant::now(),
             filled: send_filled,
             used: receive_used,
         };
         // Never joined: when storing fails, the input may have nothing more to say for hours.
-        let spawned = thread::Builder::new().spawn(|| reader.run());
+        let spawned = thread::Builder::new().spawn(|| reader.run(resume));
         spawned.map_err(|cause| Failure::io("start", "a thread", cause))?;
         Ok(Self { filled, used })
     }
@@ -112,6 +123,7 @@ struct Reader {
     buffer: LineBuffer,
     /// The line being read.
     place: Place,
+    origin: Option<Origin>,
     batch: Batch,
     batch_started: Instant,
     filled: SyncSender<Result<Option<Batch>>>,
@@ -119,30 +131,41 @@ struct Reader {
 }
 
 impl Reader {
-    fn run(mut self) {
-        let outcome = self.read_sources().map_err(|e| e.at(self.place.describe(&self.sources)));
+    fn run(mut self, resume: Option<Resume>) {
+        let outcome = match resume {
+            Some(resume) => self.resume_sources(resume),
+            None => self.read_sources(),
+        };
+        let outcome = outcome.map_err(|e| e.at(self.place.describe(&self.sources)));
         self.send_batch();
         let _ = self.filled.send(outcome.map(|()| None));
     }
 
     fn read_sources(&mut self) -> Result<()> {
         for (index, source) in Arc::clone(&self.sources).iter().enumerate() {
-            self.place = Place { source: index, line: 1 };
-            self.read_source(source)?;
+            self.place = Place { source: index, line: 1, end: 0 };
+            if !self.read_to_end(&mut source.open()?, Decoder::new(self.rules.format), true)? {
+                self.stopped_in(source)?;
+            }
         }
         Ok(())
     }
 
-    fn read_source(&mut self, source: &Source) -> Result<()> {
-        let mut file = source.open()?;
-        let mut decoder = Decoder::new(self.rules.format);
+    /// Unless the input `is_complete`, a last line with no end stays in the buffer. False if a
+    /// signal comes first.
+    fn read_to_end(
+        &mut self,
+        file: &mut File,
+        mut decoder: Decoder,
+        is_complete: bool,
+    ) -> Result<bool> {
         let not_utf16 = |NotUtf16| {
             Failure::bad_input(
                 "the input begins as UTF-16 but is not valid UTF-16 here: \
                  mend it, or store its bytes as they are with --format raw",
             )
         };
-        while self.wait_for_input(&file)? {
+        while self.wait_for_input(file)? {
             let count = match file.read(self.buffer.room()) {
                 Ok(count) => count,
                 Err(e) if matches!(e.kind(), ErrorKind::Interrupted | ErrorKind::WouldBlock) => {
@@ -150,16 +173,23 @@ impl Reader {
                 }
                 Err(cause) => return Err(Failure::io("read", "the input", cause)),
             };
+            if count == 0 && !is_complete {
+                return Ok(true);
+            }
             self.progress.inc(count as u64);
             let decoded = decoder.accept(&mut self.buffer, count);
-            self.split_whole_lines()?;
+            self.split_whole_lines(&decoder)?;
             decoded.map_err(not_utf16)?;
             if count == 0 {
                 let last_line = self.buffer.take_all();
-                return if last_line.is_empty() { Ok(()) } else { self.push_line(last_line) };
+                if !last_line.is_empty() {
+                    self.place.end += decoder.len_in_input(&last_line);
+                    self.push_line(last_line)?;
+                }
+                return Ok(true);
             }
         }
-        self.stopped_in(source)
+        Ok(false)
     }
 
     /// Waits until a read would not block, or gives `false` if a signal comes first.
@@ -196,11 +226,12 @@ impl Reader {
         Ok(())
     }
 
-    fn split_whole_lines(&mut self) -> Result<()> {
+    fn split_whole_lines(&mut self, decoder: &Decoder) -> Result<()> {
         let (separator, is_text) = (self.rules.format.separator(), self.rules.format.is_text());
         let lines = self.buffer.take_through_last(separator);
         let mut start = 0;
         for end in memchr::memchr_iter(separator, &lines) {
+            self.place.end += decoder.len_in_input(&lines[start..=end]);
             let has_cr = is_text && lines[start..end].ends_with(b"\r");
             self.push_line(lines.slice(start..end - usize::from(has_cr)))?;
             start = end + 1;
@@ -245,12 +276,13 @@ impl Reader {
         if self.batch.events.is_empty() {
             return;
         }
+        self.batch.origin.clone_from(&self.origin);
         // The receiver goes away only when the process is about to exit.
         let _ = self.filled.send(Ok(Some(mem::take(&mut self.batch))));
         if let Some(Batch { mut events, mut places, .. }) = self.used.try_iter().last() {
             events.clear();
             places.clear();
-            self.batch = Batch { events, places, bytes: 0 };
+            self.batch = Batch { events, places, origin: None, bytes: 0 };
         }
     }
 }

@@ -54,6 +54,10 @@ impl Source {
         self.len
     }
 
+    pub fn path(&self) -> Option<&Path> {
+        self.path.as_deref()
+    }
+
     pub fn is_standard_input(&self) -> bool {
         self.path.is_none()
     }

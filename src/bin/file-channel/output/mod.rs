@@ -1,12 +1,14 @@
 //! Everything that goes to standard output, or to a file in its place.
 
 mod destination;
+mod exec;
 mod printer;
 
 use std::io::{self, ErrorKind, Write};
 
 use crate::failure::{Failure, Result};
 pub use destination::Destination;
+pub use exec::ExecSink;
 pub use printer::Printer;
 
 /// Whether anyone is still there to read. A reader that leaves early is no failure.

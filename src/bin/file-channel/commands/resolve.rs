@@ -1,0 +1,76 @@
+use clap::{ArgGroup, Args};
+use file_channel::{Channel, Error, Prepared, inspect};
+
+use crate::console::{age, counted, whole_seconds};
+use crate::failure::Result;
+use crate::output;
+use crate::target::Target;
+
+/// Decide a prepared transaction by hand
+#[derive(Args)]
+#[command(after_help = AFTER_HELP, group = ArgGroup::new("decision").required(true))]
+pub struct Resolve {
+    #[command(flatten)]
+    target: Target,
+
+    /// The transaction, as `status` lists it
+    xid: String,
+
+    /// Its puts join the queue, and its takes are removed for good
+    #[arg(long, group = "decision")]
+    commit: bool,
+
+    /// Its puts are discarded, and its takes return to the head of the queue
+    #[arg(long, group = "decision")]
+    rollback: bool,
+
+    /// Do it, rather than show what it would affect
+    #[arg(long)]
+    apply: bool,
+}
+
+const AFTER_HELP: &str = "\
+A sink decides its own transactions when it next runs. Use this only if it never will, or cannot
+tell: commit a take if the destination has the batch, and roll it back if not.
+
+Examples:
+  file-channel resolve spool order-17 --rollback
+  file-channel resolve spool order-17 --rollback --apply";
+
+impl Resolve {
+    pub fn run(self) -> Result<()> {
+        if !self.apply {
+            let prepared = inspect::status(&self.target.dir, &self.target.options()?)?.prepared;
+            let verb = if self.commit { "would commit" } else { "would roll back" };
+            let report = self.describe(verb, &prepared)?;
+            return output::print(report + super::UNCHANGED).map(drop);
+        }
+        let channel = self.target.open()?;
+        let verb = if self.commit { "committed" } else { "rolled back" };
+        let report = self.describe(verb, &channel.prepared()?)?;
+        if self.commit {
+            channel.commit_prepared(&self.xid)?;
+        } else {
+            channel.rollback_prepared(&self.xid)?;
+        }
+        channel.close()?;
+        output::print(report).map(drop)
+    }
+
+    fn describe(&self, verb: &str, all: &[Prepared]) -> Result<String> {
+        let found = all.iter().find(|prepared| prepared.xid == self.xid);
+        let Prepared { xid, owner, puts, takes, since, .. } =
+            found.ok_or_else(|| Error::NotPrepared { xid: self.xid.clone() })?;
+        let by = if owner.is_empty() { String::new() } else { format!(" by {owner:?}") };
+        let mut report =
+            format!("{verb} {xid:?}, prepared {} ago{by}\n", whole_seconds(age(*since)));
+        let effects = match self.commit {
+            true => [(puts, "added to the queue"), (takes, "removed for good")],
+            false => [(puts, "discarded"), (takes, "returned to the head of the queue")],
+        };
+        for (count, effect) in effects.into_iter().filter(|(count, _)| **count > 0) {
+            report += &format!("  {}: {effect}\n", counted(*count, "event"));
+        }
+        Ok(report)
+    }
+}

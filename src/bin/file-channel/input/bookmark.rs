@@ -1,0 +1,132 @@
+//! How far each file has been stored, kept as cursors that commit with its lines.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::{self, Metadata};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use file_channel::{Bytes, RESERVED_CURSOR_PREFIX, Transaction};
+
+use super::Place;
+
+/// How much of a file's start is remembered, to tell that it has been rewritten.
+pub const HEAD_BYTES: usize = 1024;
+/// Bookmarks of files that are gone are kept up to this many: such a file may only have moved.
+const TIDY_EVERY: usize = 256;
+
+/// The name of a file's cursor, which follows it through renames. Inode numbers are reused at once
+/// and repeat across file systems, so the time of birth is part of it where there is one.
+pub fn identity(file: &Metadata) -> String {
+    let born = file.created().ok().and_then(|born| born.duration_since(UNIX_EPOCH).ok());
+    format!("{RESERVED_CURSOR_PREFIX}put/{}-{}", file.ino(), born.unwrap_or_default().as_nanos())
+}
+
+/// Orders the files of one log.
+pub fn birth(file: &Metadata) -> Option<SystemTime> {
+    file.created().or_else(|_| file.modified()).ok()
+}
+
+/// The regular files beside `path`, itself included.
+pub fn siblings(path: &Path) -> impl Iterator<Item = (PathBuf, Metadata)> + use<> {
+    let entries =
+        path.parent().and_then(|dir| fs::read_dir(dir).ok()).into_iter().flatten().flatten();
+    entries.filter_map(|entry| {
+        Some((entry.path(), fs::metadata(entry.path()).ok().filter(Metadata::is_file)?))
+    })
+}
+
+#[derive(Clone)]
+pub struct Bookmark {
+    pub offset: u64,
+    /// The number of the line that starts there.
+    pub line: u64,
+    head_len: usize,
+    head_checksum: u32,
+    /// The name under which the file was asked for, as text.
+    pub path: String,
+}
+
+impl Bookmark {
+    pub fn new(path: &Path, head: &[u8], offset: u64, line: u64) -> Self {
+        let path = path.to_string_lossy().into_owned();
+        Self { offset, line, head_len: head.len(), head_checksum: crc32fast::hash(head), path }
+    }
+
+    /// Whether a file of this start and length can be the one that was read.
+    pub fn fits(&self, head: &[u8], len: u64) -> bool {
+        self.offset <= len
+            && head.get(..self.head_len).map(crc32fast::hash) == Some(self.head_checksum)
+    }
+
+    fn encode(&self) -> String {
+        let Self { offset, line, head_len, head_checksum, path } = self;
+        format!("offset={offset} line={line} head={head_len}:{head_checksum:08x} path={path}")
+    }
+
+    fn decode(value: &[u8]) -> Option<Self> {
+        let (offset, rest) =
+            str::from_utf8(value).ok()?.strip_prefix("offset=")?.split_once(" line=")?;
+        let (line, rest) = rest.split_once(" head=")?;
+        let (head_len, rest) = rest.split_once(':')?;
+        let (head_checksum, path) = rest.split_once(" path=")?;
+        Some(Self {
+            offset: offset.parse().ok()?,
+            line: line.parse().ok()?,
+            head_len: head_len.parse().ok()?,
+            head_checksum: u32::from_str_radix(head_checksum, 16).ok()?,
+            path: path.to_owned(),
+        })
+    }
+}
+
+/// What the reading thread knows, which runs ahead of what has been committed.
+#[derive(Default)]
+pub struct Bookmarks {
+    pub by_identity: BTreeMap<String, Bookmark>,
+    tidy_at: usize,
+}
+
+impl Bookmarks {
+    pub fn from_cursors(cursors: BTreeMap<String, Bytes>) -> Self {
+        let prefix = format!("{RESERVED_CURSOR_PREFIX}put/");
+        let own = cursors.into_iter().filter(|(name, _)| name.starts_with(&prefix));
+        let by_identity =
+            own.filter_map(|(name, value)| Some((name, Bookmark::decode(&value)?))).collect();
+        Self { by_identity, tidy_at: TIDY_EVERY }
+    }
+
+    /// Once there are many, forgets those whose file has left its directory, and names them.
+    pub fn tidy(&mut self) -> Vec<String> {
+        if self.by_identity.len() < self.tidy_at {
+            return Vec::new();
+        }
+        let paths = self.by_identity.values().map(|bookmark| Path::new(&bookmark.path));
+        let one_per_dir: BTreeMap<_, _> = paths.map(|path| (path.parent(), path)).collect();
+        let files = one_per_dir.into_values().flat_map(siblings);
+        let present: BTreeSet<String> = files.map(|(_, file)| identity(&file)).collect();
+        let gone: Vec<String> =
+            self.by_identity.keys().filter(|name| !present.contains(*name)).cloned().collect();
+        self.by_identity.retain(|name, _| present.contains(name));
+        self.tidy_at = self.by_identity.len() + TIDY_EVERY;
+        gone
+    }
+}
+
+/// The file that a batch's lines come from.
+#[derive(Clone)]
+pub struct Origin {
+    pub identity: String,
+    pub bookmark: Bookmark,
+    /// Cursors to remove along the way.
+    pub forgotten: Vec<String>,
+}
+
+impl Origin {
+    /// Makes `tx` record that everything up to the end of the line `last` is stored.
+    pub fn mark(&self, tx: &mut dyn Transaction, last: Place) -> file_channel::Result<()> {
+        self.forgotten.iter().try_for_each(|name| tx.remove_cursor(name))?;
+        let bookmark = Bookmark { offset: last.end, line: last.line + 1, ..self.bookmark.clone() };
+        tx.set_cursor(&self.identity, bookmark.encode().as_bytes())
+    }
+}
