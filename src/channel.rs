@@ -1,5 +1,6 @@
 //! The transactional interface that every kind of channel offers.
 
+use std::any::Any;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -41,6 +42,12 @@ pub trait Channel: Send + Sync {
     /// Closes the channel for every clone. Waiting calls wake with
     /// [`Error::Closed`](crate::Error::Closed), and open transactions can no longer commit.
     fn close(&self) -> Result<()>;
+
+    /// Lets the processor recognise this crate's channels.
+    #[doc(hidden)]
+    fn as_any(&self) -> Option<&dyn Any> {
+        None
+    }
 }
 
 /// Puts, takes and cursor changes that count together or not at all. Dropping it rolls back.
@@ -162,6 +169,10 @@ macro_rules! forward_channel {
 
             fn close(&self) -> Result<()> {
                 C::close(self)
+            }
+
+            fn as_any(&self) -> Option<&dyn Any> {
+                C::as_any(self)
             }
         }
     )*};

@@ -11,7 +11,8 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why an operation failed.
 ///
-/// After any error but [`CommitUnknown`](Self::CommitUnknown), the operation had no effect.
+/// After any error but [`CommitUnknown`](Self::CommitUnknown) and
+/// [`PartlyCommitted`](Self::PartlyCommitted), the operation had no effect.
 #[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -152,6 +153,26 @@ pub enum Error {
     CommitUnknown {
         /// The failure.
         cause: Arc<Error>,
+    },
+
+    /// A processor's required channel failed in its commit, after others had committed.
+    #[error("only {channels:?} have the batch, and a retry gives it to them again: {cause}")]
+    PartlyCommitted {
+        /// The channels that have the batch.
+        channels: Vec<String>,
+        /// The failure.
+        cause: Arc<Error>,
+    },
+
+    /// A call on a [Flume-style](crate::flume) transaction came at the wrong time. Fix the code.
+    #[error("cannot {call} while the transaction is {state}: {advice}")]
+    WrongState {
+        /// The call, such as `"commit"`.
+        call: &'static str,
+        /// `"New"`, `"Open"`, `"Completed"` or `"Closed"`.
+        state: &'static str,
+        /// What to do instead.
+        advice: &'static str,
     },
 
     /// An earlier write or sync failed, so nothing more is written until the channel is reopened.

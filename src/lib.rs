@@ -34,13 +34,17 @@ mod disk;
 mod error;
 mod event;
 mod file;
+pub mod flume;
 #[cfg(fuzzing)]
 #[doc(hidden)]
 pub mod fuzzing;
 pub mod inspect;
 mod log;
+mod memory;
+pub mod processor;
 mod settings;
 pub mod sink;
+mod spillable;
 mod stats;
 mod sync;
 #[cfg(feature = "testing")]
@@ -57,5 +61,8 @@ pub use event::Event;
 pub use file::{FileBackedTransaction, FileChannel, FileOptions, Prepared, PutBatch, TakenBatch};
 pub use log::Recovery;
 pub use log::damage::{Damage, TornTail};
+pub use memory::{MemoryChannel, MemoryOptions};
+pub use processor::ChannelProcessor;
 pub use settings::{OnDamage, SyncPolicy, WhenFull};
+pub use spillable::{SpillableMemoryChannel, SpillableOptions};
 pub use stats::{FileHolder, FileStats, Health, Stats, Totals};

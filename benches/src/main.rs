@@ -3,6 +3,7 @@
 mod bodies;
 mod chart;
 mod contenders;
+mod family;
 mod flume;
 mod measure;
 mod restart;
@@ -68,6 +69,7 @@ fn main() -> Result<()> {
     if let Some(path) = &args.chart {
         std::fs::write(path, chart::draw(&results))?;
     }
+    family::run(&args)?;
     if args.wants("W6") {
         restart::run(&args)?;
     }

@@ -1,5 +1,6 @@
 //! The handle on an open file channel.
 
+use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::Path;
@@ -181,6 +182,10 @@ impl Channel for FileChannel {
 
     fn stats(&self) -> Stats {
         self.log().stats()
+    }
+
+    fn as_any(&self) -> Option<&dyn Any> {
+        Some(self)
     }
 
     fn close(&self) -> Result<()> {

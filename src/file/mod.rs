@@ -1,6 +1,7 @@
 //! The file channel: the public face of the log.
 
 mod channel;
+pub(crate) mod joint;
 mod nonblocking;
 mod options;
 mod owned;

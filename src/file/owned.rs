@@ -93,6 +93,14 @@ impl OwnedTransaction {
         self.stream(events, wanted, deadline).map_err(|error| self.failed(error.outside_commit()))
     }
 
+    /// Puts events that were accepted elsewhere, past any limit on the channel's content.
+    pub fn put_promised(&mut self, events: &[Event]) -> Result<()> {
+        let wanted = self.measure(events)?;
+        self.log.reserve_regardless(wanted);
+        self.stream(events, wanted, Deadline::After(self.keep_alive))
+            .map_err(|error| self.failed(error.outside_commit()))
+    }
+
     /// Puts `events` only if that takes no waiting and no writing.
     pub(super) fn try_put(&mut self, events: &[Event]) -> bool {
         let wanted = self.measure(events).ok().filter(|wanted| wanted.bytes <= self.buffer_limit());
@@ -222,6 +230,13 @@ impl OwnedTransaction {
             Some(request) => self.submit(request).map(|appended| Receipt::new(appended.ids)),
             None => Ok(Receipt::default()),
         }
+    }
+
+    /// Commits with or without a sync, whatever the `sync` setting says.
+    pub(super) fn commit_syncing(mut self, must_sync: bool) -> Result<()> {
+        let Some(mut request) = self.commit_request()? else { return Ok(()) };
+        request.must_sync = must_sync;
+        self.submit(request).map(drop)
     }
 
     /// Commits without waiting. Another thread, or this one, calls `done` with the outcome.

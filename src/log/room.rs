@@ -122,6 +122,10 @@ impl Log {
         is_granted
     }
 
+    pub fn reserve_regardless(&self, wanted: Reservation) {
+        self.books.lock().room.reserved += wanted;
+    }
+
     pub fn release(&self, reservation: Reservation) {
         if reservation != Reservation::default() {
             self.books.lock().room.release(reservation);

@@ -3,6 +3,11 @@
 //! Open a channel on a [`SimDisk`], run your program, cut the power, and check what a restart
 //! finds. `examples/crash_test.rs` does so after every I/O step of a small program. For faults of
 //! your own, implement [`Disk`] around a [`SimDisk`] or the [`RealDisk`].
+//!
+//! [`Conformance`] checks a channel of your own.
 
+mod conformance;
+
+pub use self::conformance::{Conformance, Part, Setup};
 pub use crate::disk::sim::{Counters, Fault, Loss, Op, SimDisk, Step};
 pub use crate::disk::{DirEntry, DirLock, Disk, DiskFile, LockMode, OpenMode, RealDisk};

@@ -12,6 +12,7 @@ mod concurrent;
 mod driver;
 mod harness;
 mod model;
+mod processor;
 mod recovery;
 mod sinks;
 mod worker;
@@ -48,6 +49,7 @@ workloads! {
     any_mix_of_features_survives_any_cut: |trial| mixed(Mix::random(&mut trial.rng))(trial),
     sinks_deliver_exactly_once_through_any_cut: sinks::by_size,
     sinks_follow_their_coordinator_through_any_cut: sinks::by_checkpoints,
+    a_processor_fills_every_channel_or_none_through_any_cut: processor::workload,
     groups_of_concurrent_commits_survive_any_cut: concurrent::workload,
 }
 

@@ -1,0 +1,150 @@
+//! The memory channel.
+
+mod pool;
+mod queue;
+mod transaction;
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+pub(crate) use pool::{Locked, Patience, Pool, State};
+pub(crate) use queue::{Amount, Run};
+
+use self::transaction::MemoryTransaction;
+use crate::settings::{Setting, Settings, refuse};
+use crate::{Channel, Result, Stats, Transaction, WhenFull};
+
+type Cursors = BTreeMap<String, Bytes>;
+
+/// A bounded queue in memory. Its events and cursors end with it.
+///
+/// Clones share the channel. Bodies are never copied, and one transaction may both put and take.
+///
+/// ```
+/// use file_channel::{Channel, Event, MemoryChannel};
+///
+/// let channel = MemoryChannel::options().capacity(1_000).open()?;
+/// let mut tx = channel.begin()?;
+/// tx.put(Event::new("hello"))?;
+/// tx.commit()?;
+///
+/// let mut tx = channel.begin()?;
+/// let event = tx.take()?.expect("one event is queued");
+/// tx.put(event.with_header("attempt", "2"))?;
+/// tx.commit()?;
+/// assert_eq!(channel.stats().events, 1);
+/// # Ok::<(), file_channel::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct MemoryChannel {
+    pool: Arc<Pool<Cursors>>,
+}
+
+impl MemoryChannel {
+    /// Starts choosing settings.
+    pub fn options() -> MemoryOptions {
+        MemoryOptions::default()
+    }
+
+    /// The same for every clone.
+    pub(crate) fn address(&self) -> usize {
+        Arc::as_ptr(&self.pool).addr()
+    }
+}
+
+impl Channel for MemoryChannel {
+    fn begin(&self) -> Result<Box<dyn Transaction>> {
+        Ok(Box::new(MemoryTransaction::begin(&self.pool)?))
+    }
+
+    fn cursor(&self, name: &str) -> Result<Option<Bytes>> {
+        Ok(self.pool.lock_open()?.extra.get(name).cloned())
+    }
+
+    fn stats(&self) -> Stats {
+        self.pool.stats(&self.pool.state.lock())
+    }
+
+    fn close(&self) -> Result<()> {
+        self.pool.state.lock().is_closed = true;
+        self.pool.wake_everyone();
+        Ok(())
+    }
+
+    fn as_any(&self) -> Option<&dyn Any> {
+        Some(self)
+    }
+}
+
+impl fmt::Debug for MemoryChannel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MemoryChannel").finish_non_exhaustive()
+    }
+}
+
+/// The settings of a [`MemoryChannel`]. A value outside its limits is refused by
+/// [`open`](Self::open).
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct MemoryOptions {
+    settings: Vec<Setting>,
+    byte_capacity: u64,
+}
+
+impl Default for MemoryOptions {
+    fn default() -> Self {
+        Self { settings: vec![Setting::Capacity(Some(10_000))], byte_capacity: 256 << 20 }
+    }
+}
+
+impl MemoryOptions {
+    /// The most events held, open transactions included. 10,000 by default.
+    pub fn capacity(self, events: u64) -> Self {
+        self.with(Setting::Capacity(Some(events)))
+    }
+
+    /// The most [bytes](crate::Event::size) held, open transactions included. 256 MiB by default.
+    pub fn byte_capacity(self, bytes: u64) -> Self {
+        Self { byte_capacity: bytes, ..self }
+    }
+
+    /// The most puts, and the most takes, in one transaction. 10,000 by default.
+    pub fn transaction_capacity(self, events: usize) -> Self {
+        self.with(Setting::TransactionCapacity(events as u64))
+    }
+
+    /// The largest [size](crate::Event::size) of an event; 1 GiB at most. 64 MiB by default.
+    pub fn max_event_size(self, bytes: u64) -> Self {
+        self.with(Setting::MaxEventSize(bytes))
+    }
+
+    /// How long a put waits for room; [`Duration::MAX`] is for ever. 3 seconds by default.
+    pub fn keep_alive(self, wait: Duration) -> Self {
+        self.with(Setting::KeepAlive(wait))
+    }
+
+    /// Whether a put to a full channel waits, which is the default, or drops the oldest events.
+    pub fn when_full(self, policy: WhenFull) -> Self {
+        self.with(Setting::WhenFull(policy))
+    }
+
+    /// Makes an empty channel.
+    pub fn open(&self) -> Result<MemoryChannel> {
+        if self.byte_capacity == 0 {
+            return Err(refuse("byte-capacity", "it must be at least 1"));
+        }
+        let mut settings = Settings { max_bytes: Some(self.byte_capacity), ..Settings::default() };
+        self.settings.iter().try_for_each(|setting| settings.apply(setting.clone()))?;
+        Ok(MemoryChannel { pool: Arc::new(Pool::new(settings, State::default())) })
+    }
+
+    fn with(mut self, setting: Setting) -> Self {
+        self.settings.push(setting);
+        self
+    }
+}

@@ -1,0 +1,141 @@
+//! A transaction on a memory channel.
+
+use std::mem::take;
+use std::sync::Arc;
+
+use super::{Amount, Cursors, Pool, Run, State};
+use crate::cursor::{CursorEdits, MAX_CURSOR_BYTES, MAX_CURSORS};
+use crate::thread_bound::ThreadBound;
+use crate::{Error, Event, Receipt, Result, Take, Transaction};
+
+pub(super) struct MemoryTransaction {
+    _bound: ThreadBound,
+    pool: Arc<Pool<Cursors>>,
+    puts: Vec<Event>,
+    reserved: Amount,
+    runs: Vec<Run>,
+    cursors: CursorEdits,
+    taken: Amount,
+}
+
+impl MemoryTransaction {
+    pub fn begin(pool: &Arc<Pool<Cursors>>) -> Result<Self> {
+        let bound = ThreadBound::claim(Arc::as_ptr(pool))?;
+        pool.check_open()?;
+        Ok(Self {
+            _bound: bound,
+            pool: pool.clone(),
+            puts: Vec::new(),
+            reserved: Amount::default(),
+            runs: Vec::new(),
+            cursors: CursorEdits::default(),
+            taken: Amount::default(),
+        })
+    }
+
+    fn reserve(&mut self, events: &[Event]) -> Result<()> {
+        let drop_oldest = |state: &mut State<Cursors>, excess: Amount| {
+            let is_enough = excess.fits(state.queue.available());
+            state.counters.dropped += if is_enough { state.queue.drop_oldest(excess) } else { 0 };
+            Ok(is_enough)
+        };
+        let (_, wanted) = self.pool.reserve(events, self.reserved, self.taken, drop_oldest)?;
+        self.reserved += wanted;
+        Ok(())
+    }
+}
+
+impl Transaction for MemoryTransaction {
+    fn put(&mut self, event: Event) -> Result<()> {
+        self.reserve(std::slice::from_ref(&event)).map(|()| self.puts.push(event))
+    }
+
+    fn put_batch(&mut self, events: &[Event]) -> Result<()> {
+        self.reserve(events).map(|()| self.puts.extend_from_slice(events))
+    }
+
+    fn take_batch(&mut self, take: Take) -> Result<Vec<Event>> {
+        let (take, before) = (self.pool.bound(take, self.taken.events as usize)?, self.runs.len());
+        let count = self.pool.take(take, |state| Ok(state.queue.claim(take, &mut self.runs)))?;
+        let mut events = Vec::with_capacity(count);
+        self.runs[before..].iter().for_each(|run| events.extend(run.events()));
+        self.taken += Run::total(&self.runs[before..]);
+        Ok(events)
+    }
+
+    fn keep_first(&mut self, count: usize) {
+        if (count as u64) < self.taken.events {
+            self.pool.state.lock().queue.unclaim(&mut self.runs, count);
+            self.taken = Run::total(&self.runs);
+            // Under `drop-oldest`, a put may be waiting for events that it can drop.
+            self.pool.wake_everyone();
+        }
+    }
+
+    fn commit(mut self: Box<Self>) -> Result<Receipt> {
+        let mut state = self.pool.lock_open()?;
+        apply(take(&mut self.cursors), &mut state.extra)?;
+        let (puts, takes) = (take(&mut self.reserved), take(&mut self.taken));
+        let ids = state.queue.push(take(&mut self.puts), puts);
+        state.queue.remove(&self.runs);
+        state.reserved -= puts;
+        state.counters.puts += puts.events;
+        state.counters.takes += takes.events;
+        drop(state);
+        self.pool.announce(puts.events, takes.events);
+        Ok(Receipt::new(ids))
+    }
+
+    fn set_cursor(&mut self, name: &str, value: &[u8]) -> Result<()> {
+        self.cursors.change(name, Some(value))
+    }
+
+    fn remove_cursor(&mut self, name: &str) -> Result<()> {
+        self.cursors.change(name, None)
+    }
+
+    fn expect_cursor(&mut self, name: &str, value: Option<&[u8]>) -> Result<()> {
+        self.cursors.expect(name, value)
+    }
+
+    fn rollback(self: Box<Self>) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for MemoryTransaction {
+    fn drop(&mut self) {
+        self.keep_first(0);
+        if self.reserved.events > 0 {
+            self.pool.state.lock().reserved -= self.reserved;
+            self.pool.room_freed.notify_all();
+        }
+    }
+}
+
+/// Makes all of the changes, or none.
+fn apply(edits: CursorEdits, cursors: &mut Cursors) -> Result<()> {
+    let mut expectations = edits.expectations.into_iter();
+    if let Some((name, _)) = expectations.find(|(name, value)| cursors.get(name) != value.as_ref())
+    {
+        return Err(Error::CursorConflict { name });
+    }
+    if edits.changes.is_empty() {
+        return Ok(());
+    }
+    let mut changed = cursors.clone();
+    for (name, value) in edits.changes {
+        match value {
+            Some(value) => changed.insert(name, value),
+            None => changed.remove(&name),
+        };
+    }
+    let bytes = changed.iter().map(|(name, value)| name.len() + value.len()).sum();
+    for (limit, used) in [(MAX_CURSORS, changed.len()), (MAX_CURSOR_BYTES, bytes)] {
+        if used as u64 > limit.value {
+            return Err(Error::TransactionFull { limit });
+        }
+    }
+    *cursors = changed;
+    Ok(())
+}
