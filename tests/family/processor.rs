@@ -163,15 +163,15 @@ fn an_error_at_any_step_says_truly_who_has_the_batch() {
 #[test]
 fn a_decided_batch_that_meets_a_full_disk_is_finished_before_the_next() {
     let mut deferred = 0;
-    for size in (3000..4000).step_by(25) {
+    for size in (0..200).step_by(10) {
         let disks = [1, 2].map(SimDisk::new);
         let open = |disk| on(disk).max_file_size(8192).without_background_thread().open("/c");
         let channels = [open(&disks[0]).unwrap(), open(&disks[1]).unwrap()];
         let processor = over(&channels).build().unwrap();
-        let mut stored = vec![Event::new(vec![0; 3900])];
-        processor.process_batch(stored.clone()).unwrap();
+        let mut stored = Vec::new();
+        // The channel with the greater id is the one that prepares.
         disks[usize::from(channels[0].id() < channels[1].id())].set_space(0);
-        for event in [Event::new(vec![1; size]), Event::new("next")] {
+        for event in (0..150).map(|number| Event::new(vec![number; size])) {
             match processor.process(event.clone()) {
                 Ok(()) => stored.push(event),
                 Err(error) => assert!(error.is_full(), "{error}"),
