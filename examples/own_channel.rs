@@ -11,6 +11,7 @@ use file_channel::{
     Transaction,
 };
 
+/// Clones share the channel.
 #[derive(Clone)]
 pub struct MapChannel(Arc<Shared>);
 
@@ -27,6 +28,7 @@ struct State {
 }
 
 impl MapChannel {
+    /// An empty channel with room for `capacity` events.
     pub fn new(capacity: u64) -> Self {
         Self(Arc::new(Shared { capacity, state: Mutex::default(), changed: Condvar::new() }))
     }
@@ -159,6 +161,7 @@ impl Drop for MapTransaction {
     }
 }
 
+/// Sends one event through it.
 pub fn main() -> Result<()> {
     let channel = MapChannel::new(100);
     let processor = ChannelProcessor::builder().channel("map", channel.clone()).build()?;

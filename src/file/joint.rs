@@ -50,8 +50,10 @@ pub(crate) fn commit(parts: Vec<(&FileChannel, OwnedTransaction)>) -> Result<Dec
         return Err(error);
     }
     let commits = others.iter().map(|other| done(other.commit_prepared(&xid)));
-    let failure = commits.filter_map(Result::err).last().or_else(|| forget(first, &xid).err());
-    Ok(failure.map_or(Decided::Finished, Decided::Unfinished))
+    // One that fails must not hold up the rest, so all are tried.
+    let commits: Vec<Result<()>> = commits.collect();
+    let finished = commits.into_iter().collect::<Result<()>>().and_then(|()| forget(first, &xid));
+    Ok(finished.err().map_or(Decided::Finished, Decided::Unfinished))
 }
 
 /// What a recovery had to leave.

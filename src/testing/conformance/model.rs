@@ -57,7 +57,7 @@ fn perform(
             tx.keep_first(count);
             *open = Some(tx);
         }
-        Call::Commit => drop(tx.commit()?),
+        Call::Commit => tx.commit().map(drop)?,
         Call::Rollback => tx.rollback()?,
     }
     Ok(Vec::new())
