@@ -66,3 +66,7 @@ pub use processor::ChannelProcessor;
 pub use settings::{OnDamage, SyncPolicy, WhenFull};
 pub use spillable::{SpillableMemoryChannel, SpillableOptions};
 pub use stats::{FileHolder, FileStats, Health, Stats, Totals};
+
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct ReadmeExamples;
