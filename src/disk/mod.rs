@@ -1,5 +1,6 @@
 //! The one seam through which all of a channel's I/O goes.
 
+mod pages;
 mod real;
 #[cfg(feature = "testing")]
 pub mod sim;
@@ -9,6 +10,7 @@ use std::fmt::Debug;
 use std::io::{self, IoSlice};
 use std::path::{Path, PathBuf};
 
+pub(crate) use pages::{PAGE_LEN, Pages};
 pub use real::RealDisk;
 
 /// A file system.
@@ -65,6 +67,12 @@ pub trait DiskFile: Send + Sync {
 
     /// Writes some of the bytes in `parts`, in order, and gives how many.
     fn write_at(&self, parts: &[IoSlice<'_>], offset: u64) -> io::Result<usize>;
+
+    /// Like [`write_at`](Self::write_at), and may go around the cache. The offset, the length and
+    /// the address of `pages` are multiples of 4,096. An error may leave any part written.
+    fn write_uncached(&self, pages: &[u8], offset: u64) -> io::Result<usize> {
+        self.write_at(&[IoSlice::new(pages)], offset)
+    }
 
     /// Makes the file's bytes and length durable.
     ///

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, IoSlice};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::time::UNIX_EPOCH;
 
 use super::{DirEntry, DirLock, Disk, DiskFile, LockMode, OpenMode};
@@ -50,7 +51,7 @@ impl Disk for RealDisk {
             .write(mode != OpenMode::Read)
             .create(mode == OpenMode::Create)
             .open(path)?;
-        Ok(Box::new(RealFile(file)))
+        Ok(Box::new(RealFile { file, uncached: OnceLock::new() }))
     }
 
     #[expect(unsafe_code)]
@@ -58,7 +59,11 @@ impl Disk for RealDisk {
         let file = File::open(path)?;
         // SAFETY: the map is read-only, and the one caller holds the directory's exclusive lock and
         // drops the map before it writes, so nothing changes or shortens the file meanwhile.
-        Ok(Box::new(unsafe { memmap2::Mmap::map(&file)? }))
+        let map = unsafe { memmap2::Mmap::map(&file)? };
+        // A sector that cannot be read is an error here, and would be SIGBUS on first touch.
+        #[cfg(target_os = "linux")]
+        map.advise(memmap2::Advice::PopulateRead)?;
+        Ok(Box::new(map))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -98,27 +103,60 @@ impl Drop for Flock {
     }
 }
 
-struct RealFile(File);
+struct RealFile {
+    file: File,
+    /// The same file opened with `O_DIRECT`, once that has been wanted, if it is to be had.
+    uncached: OnceLock<Option<File>>,
+}
+
+impl RealFile {
+    /// By descriptor, because the file has been renamed since it was opened.
+    #[cfg(target_os = "linux")]
+    fn open_uncached(&self) -> Option<File> {
+        use rustix::fs::{Mode, OFlags};
+        let path = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&self.file));
+        let flags = OFlags::WRONLY | OFlags::DIRECT | OFlags::CLOEXEC;
+        let opened = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
+        let identity = |file: &File| file.metadata().map(|it| (it.dev(), it.ino())).ok();
+        (identity(&opened)? == identity(&self.file)?).then_some(opened)
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn open_uncached(&self) -> Option<File> {
+        None
+    }
+}
 
 impl DiskFile for RealFile {
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        self.0.read_at(buffer, offset)
+        self.file.read_at(buffer, offset)
     }
 
     fn write_at(&self, parts: &[IoSlice<'_>], offset: u64) -> io::Result<usize> {
         match parts {
-            [only] => self.0.write_at(only, offset),
-            _ => Ok(rustix::io::pwritev(&self.0, parts, offset)?),
+            [only] => self.file.write_at(only, offset),
+            _ => Ok(rustix::io::pwritev(&self.file, parts, offset)?),
         }
+    }
+
+    fn write_uncached(&self, pages: &[u8], offset: u64) -> io::Result<usize> {
+        let uncached = self.uncached.get_or_init(|| self.open_uncached()).as_ref();
+        match uncached.map(|file| file.write_at(pages, offset)) {
+            // The device wants a coarser alignment.
+            Some(Err(error)) if error.kind() == io::ErrorKind::InvalidInput => {}
+            Some(written) => return written,
+            None => {}
+        }
+        self.file.write_at(pages, offset)
     }
 
     // The standard library makes this `fdatasync` on Linux and `F_FULLFSYNC` on macOS.
     fn sync(&self) -> io::Result<()> {
-        self.0.sync_data()
+        self.file.sync_data()
     }
 
     fn len(&self) -> io::Result<u64> {
-        Ok(self.0.metadata()?.len())
+        Ok(self.file.metadata()?.len())
     }
 
     fn allocate(&self, len: u64) -> io::Result<()> {
@@ -129,7 +167,7 @@ impl DiskFile for RealFile {
         #[cfg(target_os = "linux")]
         {
             use rustix::fs::{FallocateFlags, fallocate};
-            let grow = || fallocate(&self.0, FallocateFlags::empty(), current, len - current);
+            let grow = || fallocate(&self.file, FallocateFlags::empty(), current, len - current);
             match rustix::io::retry_on_intr(grow) {
                 Err(rustix::io::Errno::OPNOTSUPP | rustix::io::Errno::NOSYS) => {}
                 result => return Ok(result?),
@@ -138,11 +176,11 @@ impl DiskFile for RealFile {
         static ZEROS: [u8; 64 << 10] = [0; 64 << 10];
         (current..len).step_by(ZEROS.len()).try_for_each(|offset| {
             let count = (len - offset).min(ZEROS.len() as u64);
-            self.0.write_all_at(&ZEROS[..count as usize], offset)
+            self.file.write_all_at(&ZEROS[..count as usize], offset)
         })
     }
 
     fn truncate(&self, len: u64) -> io::Result<()> {
-        self.0.set_len(len)
+        self.file.set_len(len)
     }
 }

@@ -14,7 +14,7 @@ use super::owned::OwnedTransaction;
 use super::{FileBackedTransaction, FileOptions};
 use crate::disk::{Disk, RealDisk};
 use crate::log::directory::is_sign_of_channel;
-use crate::log::format::record::DiscardReason;
+
 use crate::log::{Log, OpenPlan};
 use crate::sync::{Mutex, RwLock};
 use crate::thread_bound::ThreadBound;
@@ -130,7 +130,7 @@ impl FileChannel {
     /// Durably removes up to `count` of the oldest events that no transaction holds, without
     /// reading them. Gives how many that were.
     pub fn drop_oldest(&self, count: u64) -> Result<u64> {
-        self.log().discard_oldest(count, DiscardReason::Dropped, true)
+        self.log().drop_within(0..u64::MAX, count, true)
     }
 
     /// The `max-event-size` in force.

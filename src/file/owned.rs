@@ -9,7 +9,7 @@ use crate::log::format::record::{
     ANONYMOUS, CursorChange, Extent, Label, Records, Taken, TxId, Verdict,
 };
 use crate::log::reader::Batch;
-use crate::log::{Appended, Log, Request, Reservation};
+use crate::log::{Appended, Log, Request, Reservation, Ticket};
 use crate::sync::Deadline;
 use crate::{Error, Event, Limit, Receipt, Result, SyncPolicy, Take};
 
@@ -85,20 +85,19 @@ impl OwnedTransaction {
         })?;
         let written: u64 = self.extents.iter().map(|extent| extent.bytes).sum();
         let held = Reservation { bytes: self.reserved.bytes + written, ..self.reserved };
-        self.log.reserve(wanted, held, deadline, is_cancelled)?;
+        self.log.reserve(self.tx, wanted, held, deadline, is_cancelled)?;
         if self.encoder.bytes.len() as u64 + wanted.bytes <= self.buffer_limit() {
             self.buffer(events, wanted);
             return Ok(());
         }
-        self.stream(events, wanted, deadline).map_err(|error| self.failed(error.outside_commit()))
+        self.stream(events, wanted, deadline).map_err(Error::outside_commit)
     }
 
     /// Puts events that were accepted elsewhere, past any limit on the channel's content.
     pub fn put_promised(&mut self, events: &[Event]) -> Result<()> {
         let wanted = self.measure(events)?;
         self.log.reserve_regardless(wanted);
-        self.stream(events, wanted, Deadline::After(self.keep_alive))
-            .map_err(|error| self.failed(error.outside_commit()))
+        self.stream(events, wanted, Deadline::After(self.keep_alive)).map_err(Error::outside_commit)
     }
 
     /// Puts `events` only if that takes no waiting and no writing.
@@ -239,19 +238,14 @@ impl OwnedTransaction {
         self.submit(request).map(drop)
     }
 
-    /// Commits without waiting. Another thread, or this one, calls `done` with the outcome.
-    pub(super) fn commit_detached(mut self, done: impl FnOnce(Result<Receipt>) + Send + 'static) {
-        match self.commit_request() {
-            Ok(Some(request)) => self.log.clone().submit_detached(request, move |mut request| {
-                let outcome = self.settle(request.outcome());
-                drop(self);
-                done(outcome.map(|appended| Receipt::new(appended.ids)));
-            }),
-            nothing_to_write => {
-                drop(self);
-                done(nothing_to_write.map(|_| Receipt::default()));
-            }
-        }
+    /// Starts the commit without waiting. The log takes over all that this transaction holds, which
+    /// must not have streamed.
+    pub(super) fn commit_detached(mut self) -> Result<Committing> {
+        let Some(request) = self.commit_request()? else {
+            return Ok(Committing::Done(Receipt::default()));
+        };
+        self.hand_over();
+        Ok(Committing::Queued(self.log.submit_detached(request)))
     }
 
     pub fn prepare(mut self, label: Label) -> Result<()> {
@@ -286,28 +280,30 @@ impl OwnedTransaction {
     fn submit(&mut self, request: Request) -> Result<Appended> {
         let deadline = Deadline::After(self.keep_alive);
         let (_, outcome) = self.log.submit_patiently(request, self.reserved.events, deadline);
-        self.settle(outcome)
+        outcome.inspect(|_| self.hand_over())
     }
 
-    /// On success the log has taken over all that this transaction held.
-    fn settle(&mut self, outcome: Result<Appended>) -> Result<Appended> {
-        let appended = outcome.map_err(|error| self.failed(error))?;
+    /// Leaves nothing for the drop to give back.
+    fn hand_over(&mut self) {
         (self.has_streamed, self.reserved) = (false, Reservation::default());
         self.batch.taken.clear();
-        Ok(appended)
     }
+}
 
-    fn failed(&self, error: Error) -> Error {
-        if matches!(
-            error,
-            Error::Io { .. } | Error::CommitUnknown { .. } | Error::ReopenNeeded { .. }
-        ) {
-            self.log.count(|counters| match self.taken_count {
-                0 => counters.put_errors += 1,
-                _ => counters.take_errors += 1,
-            });
+/// A commit that goes ahead whether or not anyone awaits it.
+pub(super) enum Committing {
+    Queued(Ticket<Request>),
+    Done(Receipt),
+}
+
+impl Committing {
+    pub async fn outcome(self) -> Result<Receipt> {
+        match self {
+            Self::Queued(ticket) => {
+                Ok(Receipt::new(ticket.await.ok_or(Error::Closed)?.outcome()?.ids))
+            }
+            Self::Done(receipt) => Ok(receipt),
         }
-        error
     }
 }
 

@@ -41,8 +41,7 @@ pub fn repair(dir: impl AsRef<Path>, options: &FileOptions) -> Result<Repair> {
     let log = Log::salvage(&plan, Salvage { lock, replayed })?;
     let lost =
         damage.iter().filter_map(|damage| damage.events.clone()).filter(|ids| !ids.is_empty());
-    let removed = log.discard(lost.collect(), DiscardReason::Repaired, true);
-    let closed = log.close();
-    let events_removed = removed?;
-    closed.map(|()| Repair { damage, events_removed, quarantined })
+    let (lost, mut events_removed) = (Vec::from_iter(lost), 0);
+    let removed = log.discard(&lost, DiscardReason::Repaired, true, &mut events_removed);
+    removed.and(log.close()).map(|()| Repair { damage, events_removed, quarantined })
 }

@@ -9,6 +9,7 @@ use super::books::Books;
 use super::format::Position;
 use super::format::frame::{FrameHeader, HEADER_LEN, Section};
 use super::format::record::{CursorChange, Records, Verdict};
+use super::group::Ticket;
 use super::limits::Outlook;
 use super::room::Reservation;
 use super::space::Purpose;
@@ -32,6 +33,7 @@ pub(crate) struct Request {
     /// Given back in the same step in which the state starts to count the events.
     pub reservation: Reservation,
     pub must_sync: bool,
+    is_detached: bool,
     submitted: Instant,
     progress: Progress,
 }
@@ -58,6 +60,7 @@ impl Request {
             decides: None,
             reservation: Reservation::default(),
             must_sync,
+            is_detached: false,
             submitted: Instant::now(),
             progress: Progress::Waiting,
         }
@@ -107,19 +110,18 @@ impl Log {
         self.submit(request).outcome()
     }
 
-    /// Like [`submit`](Self::submit), but some other thread calls `done` later.
-    pub fn submit_detached(
-        self: &Arc<Self>,
-        request: Request,
-        done: impl FnOnce(Request) + Send + 'static,
-    ) {
-        if self.group.submit_detached(request, Box::new(done)) {
+    /// Appends without waiting. If that fails, the request's reservation and claims are given back.
+    pub fn submit_detached(self: &Arc<Self>, mut request: Request) -> Ticket<Request> {
+        request.is_detached = true;
+        let (ticket, needs_driver) = self.group.submit_detached(request);
+        if needs_driver {
             let log = self.clone();
             let drive = move || log.group.drive(&|group| log.write_group(group), true);
             if thread::Builder::new().name("channel-commit".into()).spawn(drive).is_err() {
                 self.group.drive(&|group| self.write_group(group), false);
             }
         }
+        ticket
     }
 
     /// Writes one group. True if it was synced.
@@ -278,11 +280,15 @@ impl Log {
                 (Some(_), Some(error)) => Err(error.clone()),
                 (None, _) => request.outcome(),
             };
-            request.progress = Progress::Done(outcome.map_err(|error| match (&failure, error) {
+            let outcome = outcome.map_err(|error| match (&failure, error) {
                 (_, refusal @ (Error::Closed | Error::CursorConflict { .. })) => refusal,
                 (Some(cause), _) => Error::CommitUnknown { cause: cause.clone() },
                 (None, error) => error,
-            }));
+            });
+            if let Err(error) = &outcome {
+                turn_down(&mut books, request, error);
+            }
+            request.progress = Progress::Done(outcome);
         }
         books.file_counters.groups += u64::from(books.file_counters.commits > commits_before);
         books.room.forget_free_space();
@@ -338,5 +344,19 @@ impl Log {
             counters.slowest_commit = counters.slowest_commit.max(latency);
         }
         may_reclaim
+    }
+}
+
+/// Accounts for a request that has failed.
+fn turn_down(books: &mut Books, request: &Request, error: &Error) {
+    let takes = &request.records.takes;
+    if matches!(error, Error::Io { .. } | Error::CommitUnknown { .. } | Error::ReopenNeeded { .. })
+    {
+        books.counters.put_errors += u64::from(request.records.put_count() > 0);
+        books.counters.take_errors += u64::from(!takes.is_empty());
+    }
+    if request.is_detached {
+        books.room.release(request.reservation);
+        takes.iter().for_each(|taken| books.claimed.remove(taken.ids.clone()));
     }
 }

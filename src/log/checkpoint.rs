@@ -20,7 +20,7 @@ use crate::error::IoContext;
 use crate::{Result, SyncPolicy};
 
 /// The log between two checkpoints, and so what an open has to replay.
-pub(super) const BYTES_BETWEEN: u64 = 2 << 20;
+const BYTES_BETWEEN: u64 = 2 << 20;
 
 #[derive(Default)]
 pub(super) struct Checkpointer {
@@ -32,7 +32,8 @@ pub(super) struct Checkpointer {
 /// lock may `map` it: a map of a file that shrinks kills the process.
 pub(super) fn read(disk: &dyn Disk, dir: &Path, map: bool) -> Result<Option<State>> {
     let path = dir.join(CHECKPOINT);
-    let content = if map { disk.map(&path) } else { read_copy(disk, &path) };
+    let content =
+        map.then(|| disk.map(&path).ok()).flatten().map_or_else(|| read_copy(disk, &path), Ok);
     match content {
         Ok(content) => {
             let bytes = (*content).as_ref();

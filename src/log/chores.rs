@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Log;
-use super::space::{self, Purpose, Space};
+use super::files::DataFile;
+use super::space::{self, Purpose};
 use crate::sync::{Condvar, Deadline, Mutex, thread};
 use crate::{Error, Result, SyncPolicy};
 
@@ -81,7 +82,7 @@ impl Log {
             let is_time = next_checkpoint.remaining().is_zero();
             if is_time {
                 next_checkpoint = Deadline::After(self.settings.checkpoint_interval);
-                tolerate("give space back", self.give_space_back());
+                tolerate("give space back", self.give_space_back(None));
             } else if reclaim {
                 tolerate("reclaim a file", self.reclaim());
             }
@@ -125,10 +126,7 @@ impl Log {
             books.check_writable()?;
             (books.needed_files(), books.state.position.file)
         };
-        let mut files = self.files.all();
-        files.retain(|(number, _)| *number <= active);
-        let anchor =
-            files.iter().rfind(|(_, file)| file.dir() == self.files.home).map(|file| file.0);
+        let (mut files, anchor) = (self.files.all(), self.anchor(active));
         files.retain(|(number, _)| {
             *number < active && !needed.contains(number) && Some(*number) != anchor
         });
@@ -147,29 +145,52 @@ impl Log {
         Ok(())
     }
 
-    /// Reclaims, and on a disk that is short of space also lets go of the spare and of an active
-    /// file that has been drained.
-    pub(super) fn give_space_back(&self) -> Result<()> {
+    /// Reclaims, and where space is short also lets go of the spare and of the drained files that
+    /// only a rotation can release. `blocked` is the size of a put that is waiting for room.
+    pub(super) fn give_space_back(&self, blocked: Option<u64>) -> Result<()> {
         self.reclaim()?;
-        self.with_space(Space::drop_spare_if_tight)?;
-        let is_drained = || {
-            let books = self.books.lock();
-            let active = books.state.position.file;
-            self.files.get(active).filter(|_| !books.needed_files().contains(&active))
-        };
-        let Some(active) = is_drained() else { return Ok(()) };
-        let is_worthwhile = |space: &mut Space| {
-            Ok(active.len > 2 * space.reserve_len() + (128 << 10)
-                && space.is_tight(active.dir())?)
-        };
-        if self.with_space(is_worthwhile)? {
+        if self.reason_to_roll(blocked)?.is_some() {
             let _appending = self.lock.read();
             let mut writer = self.writer.lock();
-            if is_drained().is_some_and(|still| still.path == active.path) {
-                self.roll(&mut writer, 0, Purpose::Drain)?;
+            if let Some(purpose) = self.reason_to_roll(blocked)? {
+                self.roll(&mut writer, 0, purpose)?;
                 self.reclaim()?;
+                self.with_space(|space| space.drop_spare_if_tight(blocked.unwrap_or(0)))?;
             }
         }
         Ok(())
+    }
+
+    fn reason_to_roll(&self, blocked: Option<u64>) -> Result<Option<Purpose>> {
+        let wanted = blocked.unwrap_or(0);
+        self.with_space(|space| {
+            space.drop_spare_if_tight(wanted)?;
+            let (needed, active) = {
+                let books = self.books.lock();
+                (books.needed_files(), books.state.position.file)
+            };
+            // A new file starts smaller than this, so one rotation never calls for another.
+            let is_large = |file: &DataFile| file.len > 2 * space.reserve_len() + (128 << 10);
+            let drained = |number| {
+                self.files.get(number).filter(|file| !needed.contains(&number) && is_large(file))
+            };
+            if let Some(anchor) =
+                self.anchor(active).filter(|anchor| *anchor != active).and_then(drained)
+                && (blocked.is_some() || space.is_tight(anchor.dir(), 0)?)
+            {
+                return Ok(Some(Purpose::Anchor));
+            }
+            match drained(active) {
+                Some(file) if space.is_tight(file.dir(), wanted)? => Ok(Some(Purpose::Drain)),
+                _ => Ok(None),
+            }
+        })
+    }
+
+    /// The newest file in the channel's own directory, through which an open finds the others.
+    fn anchor(&self, active: u64) -> Option<u64> {
+        let is_candidate =
+            |(number, file): &(u64, DataFile)| *number <= active && file.dir() == self.files.home;
+        self.files.all().into_iter().rfind(is_candidate).map(|(number, _)| number)
     }
 }

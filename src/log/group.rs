@@ -1,13 +1,16 @@
 //! Group commit: requests from many threads are written by one of them, and share its sync.
 //!
 //! The last arrival leads. A group is expected to be as large as the last one plus those that
-//! waited through it; the request that completes it writes it, with no hand-off. One waiter holds
-//! a deadline in case the rest never come. A lone committer expects only itself, and never waits.
+//! waited through it; the request that completes it writes it, with no hand-off. The first to
+//! wait is the round's steward, and leads if the rest never come. All others sleep until one
+//! broadcast wakes them. A lone committer expects only itself, and never waits.
 
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
-use crate::sync::{Condvar, Mutex, MutexGuard};
+use crate::sync::{Condvar, Latch, Mutex, MutexGuard};
 
 /// The bounds of one wait for more requests, which otherwise lasts as long as a sync does.
 const MIN_PATIENCE: Duration = Duration::from_micros(50);
@@ -20,51 +23,100 @@ const MAX_BACKOFF: u32 = 64;
 /// Writes a group, recording each request's outcome in the request. True if that took a sync,
 /// which is what makes waiting for company worthwhile.
 pub(super) type WriteGroup<'a, R> = &'a dyn Fn(&mut [R]) -> bool;
-pub(super) type Callback<R> = Box<dyn FnOnce(R) + Send>;
 
-enum Reply<R> {
-    /// A thread waits for the request to turn up here.
-    Slot(Arc<Mutex<Option<R>>>),
-    Callback(Callback<R>),
+/// Where one group's requests come back.
+struct Round<R> {
+    written: Latch<Vec<Mutex<Option<R>>>>,
+    wakers: Mutex<Vec<Waker>>,
+}
+
+impl<R> Round<R> {
+    fn new() -> Arc<Self> {
+        Arc::new(Self { written: Latch::new(), wakers: Mutex::default() })
+    }
+}
+
+/// A claim on a request that has been queued. Dropping it does not withdraw the request.
+pub(crate) struct Ticket<R> {
+    round: Arc<Round<R>>,
+    index: usize,
+    waker_index: Option<usize>,
+}
+
+impl<R> Future for Ticket<R> {
+    /// `None` if it has been polled to the end before.
+    type Output = Option<R>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<R>> {
+        let Self { round, index, waker_index } = &mut *self;
+        if round.written.get().is_none() {
+            // Cloning and dropping a waker run the executor's code, so neither happens under the lock.
+            let mut waker = Some(context.waker().clone());
+            let mut wakers = round.wakers.lock();
+            if round.written.get().is_none() {
+                match waker_index.and_then(|known| wakers.get_mut(known)).zip(waker.as_mut()) {
+                    Some((registered, new)) => std::mem::swap(registered, new),
+                    None => {
+                        *waker_index = Some(wakers.len());
+                        wakers.extend(waker.take());
+                    }
+                }
+                return Poll::Pending;
+            }
+        }
+        Poll::Ready(round.written.wait()[*index].lock().take())
+    }
 }
 
 pub(super) struct GroupCommit<R> {
     gather: Mutex<Gather<R>>,
+    /// Wakes stewards: a group has been written.
     group_done: Condvar,
     driver_wanted: Condvar,
 }
 
 struct Gather<R> {
     requests: Vec<R>,
-    replies: Vec<Reply<R>>,
+    round: Arc<Round<R>>,
     is_writing: bool,
-    /// Counts the groups that have started.
-    round: u64,
     expected: usize,
-    /// Whether a waiter holds the deadline of this round.
-    is_timed: bool,
+    has_steward: bool,
     patience: Duration,
     backoff: u32,
     skip_rounds: u32,
-    /// Some requests have no thread of their own that could lead.
-    has_callbacks: bool,
+    /// How many of the requests have no thread of their own that could lead.
+    detached: usize,
     has_driver: bool,
     is_stopped: bool,
+}
+
+impl<R> Gather<R> {
+    fn push(&mut self, request: R) -> Ticket<R> {
+        self.requests.push(request);
+        Ticket { round: self.round.clone(), index: self.requests.len() - 1, waker_index: None }
+    }
+
+    fn is_open_for(&self, ticket: &Ticket<R>) -> bool {
+        Arc::ptr_eq(&self.round, &ticket.round)
+    }
+
+    fn is_complete(&self) -> bool {
+        !self.is_writing && self.requests.len() >= self.expected
+    }
 }
 
 impl<R> GroupCommit<R> {
     pub fn new() -> Self {
         let gather = Gather {
             requests: Vec::new(),
-            replies: Vec::new(),
+            round: Round::new(),
             is_writing: false,
-            round: 0,
             expected: 1,
-            is_timed: false,
+            has_steward: false,
             patience: MIN_PATIENCE,
             backoff: 0,
             skip_rounds: 0,
-            has_callbacks: false,
+            detached: 0,
             has_driver: false,
             is_stopped: false,
         };
@@ -77,46 +129,36 @@ impl<R> GroupCommit<R> {
 
     /// Has `request` written, by this thread or another, and gives it back.
     pub fn submit(&self, request: R, write: WriteGroup<'_, R>) -> R {
-        let slot = Arc::new(Mutex::new(None));
         let mut gather = self.gather.lock();
-        gather.requests.push(request);
-        gather.replies.push(Reply::Slot(slot.clone()));
-        let round = gather.round;
-        loop {
-            let is_due = gather.round == round
-                && !gather.is_writing
-                && (gather.requests.len() >= gather.expected
-                    || (!gather.is_timed && self.time_out(&mut gather)));
-            if is_due {
-                self.lead(&mut gather, write);
-            }
-            if let Some(request) = slot.lock().take() {
-                return request;
-            }
-            self.group_done.wait(&mut gather);
+        let ticket = gather.push(request);
+        if gather.is_complete() || (!gather.has_steward && self.steward(&mut gather, &ticket)) {
+            self.lead(gather, write);
+        } else {
+            drop(gather);
         }
+        let request = ticket.round.written.wait()[ticket.index].lock().take();
+        request.expect("only its one ticket takes a request")
     }
 
-    /// Queues `request` without waiting. True if the caller must start a thread that runs
+    /// Queues `request` without waiting. Also says whether the caller must start a thread that runs
     /// [`drive`](Self::drive), because there is none.
-    #[must_use]
-    pub fn submit_detached(&self, request: R, callback: Callback<R>) -> bool {
+    pub fn submit_detached(&self, request: R) -> (Ticket<R>, bool) {
         let mut gather = self.gather.lock();
-        gather.requests.push(request);
-        gather.replies.push(Reply::Callback(callback));
-        if !std::mem::replace(&mut gather.has_callbacks, true) && !gather.is_writing {
+        gather.detached += 1;
+        if gather.detached == 1 && !gather.is_writing {
             self.driver_wanted.notify_one();
         }
-        !std::mem::replace(&mut gather.has_driver, true)
+        (gather.push(request), !std::mem::replace(&mut gather.has_driver, true))
     }
 
     /// Leads on behalf of detached requests: until [`stop`](Self::stop) if `stay`, otherwise
     /// until there are none.
     pub fn drive(&self, write: WriteGroup<'_, R>, stay: bool) {
         let mut gather = self.gather.lock();
-        while gather.has_callbacks || (stay && !gather.is_stopped) {
-            if gather.has_callbacks && !gather.is_writing {
-                self.lead(&mut gather, write);
+        while gather.detached > 0 || (stay && !gather.is_stopped) {
+            if gather.detached > 0 && !gather.is_writing {
+                self.lead(gather, write);
+                gather = self.gather.lock();
             } else {
                 self.driver_wanted.wait(&mut gather);
             }
@@ -129,66 +171,62 @@ impl<R> GroupCommit<R> {
         self.driver_wanted.notify_all();
     }
 
-    /// Holds this round's deadline. True if the round is still unwritten when it has passed.
-    fn time_out(&self, gather: &mut MutexGuard<'_, Gather<R>>) -> bool {
-        gather.is_timed = true;
-        let (round, at_first) = (gather.round, gather.requests.len());
+    /// Sees to it that the ticket's round gets a leader. True if that has to be this thread.
+    fn steward(&self, gather: &mut MutexGuard<'_, Gather<R>>, ticket: &Ticket<R>) -> bool {
+        gather.has_steward = true;
+        while gather.is_open_for(ticket) && gather.is_writing {
+            self.group_done.wait(gather);
+        }
+        let at_first = gather.requests.len();
         for _ in 0..MAX_RENEWALS {
+            if !gather.is_open_for(ticket) || gather.is_complete() {
+                break;
+            }
             let (before, patience) = (gather.requests.len(), gather.patience);
             self.group_done.wait_for(gather, patience);
-            if gather.round != round {
-                return false;
-            }
-            if gather.requests.len() == before {
+            if gather.is_open_for(ticket) && gather.requests.len() == before {
+                if before == at_first {
+                    gather.backoff = (gather.backoff * 2).clamp(1, MAX_BACKOFF);
+                    gather.skip_rounds = gather.backoff;
+                }
                 break;
             }
         }
-        if gather.requests.len() == at_first {
-            gather.backoff = (gather.backoff * 2).clamp(1, MAX_BACKOFF);
-            gather.skip_rounds = gather.backoff;
-        }
-        true
+        gather.is_open_for(ticket)
     }
 
-    fn lead(&self, gather: &mut MutexGuard<'_, Gather<R>>, write: WriteGroup<'_, R>) {
+    fn lead(&self, mut gather: MutexGuard<'_, Gather<R>>, write: WriteGroup<'_, R>) {
         let size = gather.requests.len();
-        if gather.is_timed && size >= gather.expected {
+        if gather.expected > 1 && gather.is_complete() {
             gather.backoff = 0;
         }
         let mut requests = std::mem::replace(&mut gather.requests, Vec::with_capacity(size));
-        let replies = std::mem::replace(&mut gather.replies, Vec::with_capacity(size));
-        gather.round += 1;
-        (gather.is_writing, gather.is_timed, gather.has_callbacks) = (true, false, false);
+        let round = std::mem::replace(&mut gather.round, Round::new());
+        let threads = size - std::mem::take(&mut gather.detached);
+        (gather.is_writing, gather.has_steward) = (true, false);
 
-        let mut callbacks = Vec::new();
-        let sync_time = MutexGuard::unlocked(gather, || {
+        let sync_time = MutexGuard::unlocked(&mut gather, || {
             let started = Instant::now();
-            let synced = write(&mut requests);
-            for (request, reply) in requests.into_iter().zip(replies) {
-                match reply {
-                    Reply::Slot(slot) => *slot.lock() = Some(request),
-                    Reply::Callback(callback) => callbacks.push((callback, request)),
-                }
-            }
-            synced.then(|| started.elapsed())
+            write(&mut requests).then(|| started.elapsed())
         });
 
-        gather.is_writing = false;
-        gather.expected = 1;
+        (gather.is_writing, gather.expected) = (false, 1);
         if let Some(sync_time) = sync_time {
             gather.patience = sync_time.clamp(MIN_PATIENCE, MAX_PATIENCE);
             match gather.skip_rounds.checked_sub(1) {
                 Some(left) => gather.skip_rounds = left,
-                None => gather.expected = size - callbacks.len() + gather.requests.len(),
+                None => gather.expected = threads + gather.requests.len(),
             }
         }
+        // Under the lock, so that it cannot cut short the wait of a later round's steward.
         self.group_done.notify_all();
-        if gather.has_callbacks {
+        if gather.detached > 0 {
             self.driver_wanted.notify_one();
         }
-        if !callbacks.is_empty() {
-            let run = || callbacks.into_iter().for_each(|(callback, request)| callback(request));
-            MutexGuard::unlocked(gather, run);
-        }
+        drop(gather);
+
+        round.written.set(requests.into_iter().map(|request| Mutex::new(Some(request))).collect());
+        let wakers = std::mem::take(&mut *round.wakers.lock());
+        wakers.into_iter().for_each(Waker::wake);
     }
 }

@@ -1,6 +1,6 @@
 //! Opening a log, which recovers it, and closing it.
 
-use std::io::IoSlice;
+use std::io::{self, IoSlice};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -17,8 +17,9 @@ use super::reader::EventReader;
 use super::replay::{Replayed, replay};
 use super::roll::SEAL_ROOM;
 use super::scanner::Scanner;
-use super::space::{self, Purpose, Space};
+use super::space::{Purpose, Space};
 use super::state::{DataDir, ID_SKIP, State};
+use super::strangers::weed_out_strangers;
 use super::writer::{ActiveFile, Writer};
 use super::{Log, Request};
 use crate::disk::{DirLock, Disk, DiskFile, LockMode, OpenMode};
@@ -109,7 +110,7 @@ impl Log {
         can_continue: bool,
         must_roll: bool,
     ) -> Result<Arc<Self>> {
-        check_ownership(&replayed)?;
+        weed_out_strangers(&replayed)?;
         let dirs = data_dirs(&replayed, plan.settings.data_dirs.as_deref());
         let must_roll = must_roll || !can_continue || dirs != replayed.state.dirs;
         replayed.state.dirs = dirs;
@@ -197,6 +198,9 @@ impl Log {
             if tail <= file.len {
                 self.rewrite(&*handle, state.position.at(replayed.confirmed.min(tail)), tail)?;
             }
+            if can_continue {
+                self.check_again(state.position.at(replayed.confirmed), tail)?;
+            }
             // The repair of a file that has been cut short must not try to seal beyond its end.
             let has_seal_room =
                 tail + SEAL_ROOM <= file.len || handle.allocate(tail + SEAL_ROOM).is_ok();
@@ -212,14 +216,6 @@ impl Log {
             let handle =
                 disk.open(&predecessor.path, OpenMode::Write).at("open", &predecessor.path)?;
             self.seal(&*handle, state, state.position.file)?;
-        }
-        for (number, stray) in
-            self.files.all().into_iter().filter(|(n, _)| *n > state.position.file)
-        {
-            self.files.remove(number);
-            if stray.len == 0 {
-                space::delete(&self.files, &stray.path)?;
-            }
         }
         if must_roll || writer.active.is_none() {
             self.roll(&mut writer, SEAL_ROOM * 2, Purpose::Anchor)?;
@@ -240,6 +236,23 @@ impl Log {
             let len = self.files.read(chunk, from.at(offset))?;
             let written = file.write_all_at(&mut [IoSlice::new(&chunk[..len])], offset);
             written.at("write", &self.files.path(from.file))?;
+        }
+        Ok(())
+    }
+
+    /// Pages that a failed sync left clean can be evicted between the replay and the rewrite, which
+    /// has then written older bytes. Now that they are dirty, what is read is what will be synced.
+    fn check_again(&self, mut at: Position, tail: u64) -> Result<()> {
+        let mut scanner = Scanner::new(self.files.clone(), self.channel.salt());
+        while at.offset < tail {
+            match scanner.frame(at, tail)? {
+                Some(frame) if scanner.events(&frame.header, tail)?.1 => at = frame.header.end(),
+                _ => {
+                    let cause =
+                        io::Error::other("its end changed meanwhile; open the channel again");
+                    return Err(Error::io("recover", self.files.path(at.file), cause));
+                }
+            }
         }
         Ok(())
     }
@@ -281,7 +294,7 @@ impl Log {
 
     fn finish(&self) -> Result<()> {
         self.sync()?;
-        tolerate("give space back", self.give_space_back());
+        tolerate("give space back", self.give_space_back(None));
         let mut close = [Request::new(Verdict::Close { next_id: 0 }, Vec::new(), true)];
         self.write_group(&mut close);
         // Everything is durable already. Without this record the next open only skips some ids.
@@ -306,29 +319,6 @@ fn blank_slate(disk: &Arc<dyn Disk>, dir: &Path) -> Result<Replayed> {
         damage: Vec::new(),
         next_file: 1,
     })
-}
-
-/// Files that the state does not need are about to be reclaimed, so they had better be its own.
-/// The oldest is checked too, in case the state itself came from a stranger.
-fn check_ownership(Replayed { state, files, .. }: &Replayed) -> Result<()> {
-    let needed = state.needed_files();
-    for (index, (number, file)) in files.all().into_iter().enumerate() {
-        if number != state.position.file
-            && (index == 0 || !needed.contains(&number))
-            && files
-                .read_start(number, false)?
-                .state
-                .is_some_and(|start| start.channel != state.channel)
-        {
-            let (theirs, ours) = (file.path.display(), files.path(state.position.file));
-            let reason = format!(
-                "{theirs} and {} belong to different channels. Move one of them away",
-                ours.display()
-            );
-            return Err(Error::NotAChannel { dir: files.home.clone(), reason });
-        }
-    }
-    Ok(())
 }
 
 /// The further directories from now on: those configured, and others while they still hold files.

@@ -24,12 +24,14 @@ mod room;
 pub(crate) mod scanner;
 mod space;
 pub(crate) mod state;
+mod strangers;
 mod take;
 mod writer;
 
 use std::sync::Arc;
 
 pub(crate) use append::{Appended, Request};
+pub(crate) use group::Ticket;
 pub use lifecycle::Recovery;
 pub(crate) use lifecycle::{OpenPlan, Salvage};
 pub(crate) use report::describe;

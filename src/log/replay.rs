@@ -20,13 +20,14 @@ use super::format::frame::HEADER_LEN;
 use super::format::record::Verdict;
 use super::queue::Run;
 use super::reader::BAD_FRAME;
+use super::roll::{LONG_FRAME, is_at_start};
 use super::scanner::{Frame, Scanner};
 use super::state::{ID_SKIP, State};
 use crate::Result;
 
-/// How far a quick open looks past the end of the log. A frame long enough to hide its successor
-/// is normally followed by a checkpoint, which replay starts from.
-const LOOKAHEAD: u64 = 2 * super::checkpoint::BYTES_BETWEEN;
+/// How far a quick open looks past a bad frame. Only the first frames of a file may be longer than
+/// [`LONG_FRAME`], so anywhere else this reaches the next header even if the bad one is wiped out.
+const LOOKAHEAD: u64 = LONG_FRAME + (64 << 10);
 
 pub(crate) struct Replayed {
     pub state: State,
@@ -236,7 +237,8 @@ impl Replay {
         }
         let is_mangled =
             self.scanner.header(bad, len)?.is_none() && self.scanner.is_remnant(bad, len)?;
-        let lookahead = if is_mangled { u64::MAX } else { self.lookahead };
+        let may_be_long = is_at_start(bad.offset, self.out.frames_start);
+        let lookahead = if is_mangled || may_be_long { u64::MAX } else { self.lookahead };
         let mut torn_end = bad.offset + if is_mangled { HEADER_LEN } else { 0 };
         let mut from = bad;
         while let Some(header) =

@@ -22,14 +22,22 @@ const MAX_STEP: u64 = 8 << 20;
 /// Unused space that a finished file may keep, since giving it back costs a system call.
 const SLACK: u64 = 64 << 10;
 
+/// A longer frame must be at the start of its file. That bounds how far an open has to look past
+/// a bad frame to tell damage from a torn tail.
+pub(super) const LONG_FRAME: u64 = (4 << 20) + (64 << 10);
+
+/// Whether a file whose frames start at `frames_start` holds nothing much before `offset`.
+pub(super) fn is_at_start(offset: u64, frames_start: u64) -> bool {
+    offset < frames_start + SECTOR_LEN
+}
+
 impl Log {
     /// Whether `len` more bytes go in the active file, which is grown for them if need be.
     pub(super) fn fit(&self, writer: &mut Writer, tail: Position, len: u64) -> Result<bool> {
         let Some(active) = &mut writer.active else { return Ok(false) };
         let (needed, limit) = (tail.offset + len + SEAL_ROOM, self.limit_after(active.start));
-        // A frame beyond the limit goes in a file that holds nothing much, and makes that larger.
-        let is_fresh = tail.offset - active.start < SECTOR_LEN;
-        if needed > limit && !is_fresh {
+        // A frame beyond the limit goes at the start of a file, and makes that larger.
+        if (needed > limit || len > LONG_FRAME) && !is_at_start(tail.offset, active.start) {
             return Ok(false);
         }
         if needed > active.allocated {

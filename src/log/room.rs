@@ -1,12 +1,14 @@
 //! Back-pressure: puts reserve their room, by count, by bytes and by free space, before they write.
 
-use std::ops::{AddAssign, SubAssign};
+use std::collections::BTreeSet;
+use std::ops::{AddAssign, Range, SubAssign};
 use std::path::Path;
 use std::time::Duration;
 
 use super::books::Books;
-use super::format::record::DiscardReason;
-use super::space::Usage;
+use super::format::record::TxId;
+use super::queue::Run;
+use super::space::{Usage, footprint};
 use super::state::DataDir;
 use super::{Appended, Log, Request};
 use crate::error::IoContext;
@@ -62,18 +64,19 @@ impl Room {
 #[derive(Clone, Copy)]
 enum Shortage {
     Capacity { limit: u64, excess: u64 },
-    MaxBytes(u64),
+    MaxBytes { limit: u64, excess: u64 },
     FreeSpace,
     Reserve,
 }
 
 impl Log {
-    /// Reserves `wanted` for a transaction that already holds `held` (written bytes included).
+    /// Reserves `wanted` for the transaction `tx`, which already holds `held` (written bytes included).
     /// It gives up at the deadline, or once `is_cancelled`.
     pub fn reserve(
         &self,
+        tx: TxId,
         wanted: Reservation,
-        held: Reservation,
+        mut held: Reservation,
         mut deadline: Deadline,
         is_cancelled: &dyn Fn() -> bool,
     ) -> Result<()> {
@@ -87,7 +90,8 @@ impl Log {
             let mut error = self.error_for(shortage);
             if !has_tidied && !matches!(shortage, Shortage::Capacity { .. }) {
                 has_tidied = true;
-                match MutexGuard::unlocked(&mut books, || self.make_room()) {
+                let unwritten = books.room.reserved.bytes + wanted.bytes;
+                match MutexGuard::unlocked(&mut books, || self.make_room(unwritten)) {
                     Ok(()) => {
                         books.room.forget_free_space();
                         continue;
@@ -97,6 +101,11 @@ impl Log {
                 }
             }
             has_tidied = false;
+            // No take can free the files that this transaction pins, whoever else has filled them.
+            held.bytes = held
+                .bytes
+                .max(self.sealed_bytes(&books, books.pins.get(&tx).into_iter().flatten()));
+            self.check_can_ever_fit(&books, wanted, held)?;
             if self.drop_for(&mut books, shortage, &error)? {
                 continue;
             }
@@ -147,7 +156,9 @@ impl Log {
                 Err(error) if error.is_full() && request.records.put_count() > 0 => error,
                 outcome => return (request, outcome),
             };
-            if !std::mem::replace(&mut has_tidied, true) && self.make_room().is_ok() {
+            if !std::mem::replace(&mut has_tidied, true)
+                && self.make_room(request.events.len() as u64).is_ok()
+            {
                 continue;
             }
             has_tidied = false;
@@ -198,11 +209,12 @@ impl Log {
             }
         }
         let unwritten = reserved.bytes + wanted.bytes;
-        if let Some(limit) = self.settings.max_bytes
-            && usage.fixed + usage.sealed + state.position.offset + unwritten + margin(limit)
-                > limit
-        {
-            return Some(Shortage::MaxBytes(limit));
+        if let Some(limit) = self.settings.max_bytes {
+            let bytes =
+                usage.fixed + usage.sealed + state.position.offset + unwritten + margin(limit);
+            if bytes > limit {
+                return Some(Shortage::MaxBytes { limit, excess: bytes - limit });
+            }
         }
         if free_space.saturating_sub(unwritten) < self.settings.min_free_space {
             return Some(Shortage::FreeSpace);
@@ -260,20 +272,45 @@ impl Log {
         if self.settings.when_full != WhenFull::DropOldest || !matches!(error, Error::Full { .. }) {
             return Ok(false);
         }
-        let (queue, claimed) = (&books.state.queue, &books.claimed);
-        let count = match shortage {
-            Shortage::Capacity { excess, .. } if excess <= queue.unclaimed(claimed) => excess,
-            Shortage::Capacity { .. } => 0,
-            // Space comes back only a whole file at a time.
-            _ => queue.first_unclaimed(claimed, 0).map_or(0, |(_, ids)| ids.end - ids.start),
+        let available = books.state.queue.unclaimed(&books.claimed);
+        let (ids, count) = match shortage {
+            Shortage::Capacity { excess, .. } if excess <= available => (0..u64::MAX, excess),
+            Shortage::Capacity { .. } => return Ok(false),
+            Shortage::MaxBytes { excess, .. } => (self.run_worth_dropping(books, excess), u64::MAX),
+            Shortage::FreeSpace | Shortage::Reserve => {
+                (self.run_worth_dropping(books, 1), u64::MAX)
+            }
         };
         // The put's own commit syncs the record.
-        let drop_them = || self.discard_oldest(count, DiscardReason::Dropped, false);
-        Ok(count > 0 && MutexGuard::unlocked(books, drop_them).map_err(Error::outside_commit)? > 0)
+        let dropped = MutexGuard::unlocked(books, || self.drop_within(ids, count, false));
+        Ok(dropped.map_err(Error::outside_commit)? > 0)
     }
 
-    fn make_room(&self) -> Result<()> {
-        self.give_space_back().and_then(|()| self.restore_reserve())
+    /// Space comes back only a whole file at a time. Gives the oldest run in files that no
+    /// transaction holds, if dropping all such runs would free `excess` bytes, and else no ids.
+    fn run_worth_dropping(&self, books: &Books, excess: u64) -> Range<u64> {
+        let state = &books.state;
+        let in_takes = books.claimed.ranges().flat_map(|ids| state.queue.overlapping(ids));
+        let in_puts = state.prepared.iter().flat_map(|prepared| &prepared.extents);
+        let mut held: BTreeSet<u64> = in_takes.flat_map(Run::files).collect();
+        held.extend(in_puts.map(|extent| extent.position.file));
+        held.extend(books.pins.values().flatten());
+
+        let droppable =
+            || state.queue.runs().filter(|run| run.files().any(|file| !held.contains(&file)));
+        let freed: BTreeSet<u64> = droppable().flat_map(Run::files).collect();
+        let would_suffice = self.sealed_bytes(books, freed.difference(&held)) >= excess;
+        droppable().next().filter(|_| would_suffice).map_or(0..0, |run| run.ids.clone())
+    }
+
+    /// What those of `files` that are no longer written count for under `max-bytes`.
+    fn sealed_bytes<'a>(&self, books: &Books, files: impl Iterator<Item = &'a u64>) -> u64 {
+        let sealed = files.filter(|file| **file < books.state.position.file);
+        sealed.filter_map(|file| self.files.get(*file)).map(|file| footprint(file.len)).sum()
+    }
+
+    fn make_room(&self, wanted: u64) -> Result<()> {
+        self.give_space_back(Some(wanted)).and_then(|()| self.restore_reserve())
     }
 
     fn measure_free_space(&self, dirs: &[DataDir]) -> Result<u64> {
@@ -290,7 +327,9 @@ impl Log {
             Shortage::Capacity { limit, .. } => {
                 Error::Full { limit: Limit::new("capacity", limit) }
             }
-            Shortage::MaxBytes(limit) => Error::Full { limit: Limit::new("max-bytes", limit) },
+            Shortage::MaxBytes { limit, .. } => {
+                Error::Full { limit: Limit::new("max-bytes", limit) }
+            }
             Shortage::FreeSpace | Shortage::Reserve => {
                 Error::DiskFull { path: self.files.home.clone() }
             }

@@ -77,7 +77,7 @@ pub(super) struct Space {
 }
 
 /// At least what `du` counts for a file of this length, its share of the directory included.
-fn footprint(len: u64) -> u64 {
+pub(super) fn footprint(len: u64) -> u64 {
     let extent_tree = if len > 4 * BLOCK_LEN { BLOCK_LEN + len / 256 } else { 0 };
     len.next_multiple_of(BLOCK_LEN) + extent_tree + 64
 }
@@ -314,7 +314,7 @@ impl Space {
         } else if self.spare.is_none()
             && self.dirs.iter().any(|dir| dir == file.dir())
             && self.max_bytes.is_none_or(|max| self.total() <= max)
-            && !self.is_tight(file.dir())?
+            && !self.is_tight(file.dir(), 0)?
         {
             let len = self.file_limit.next_multiple_of(BLOCK_LEN);
             self.spare = Some(self.reuse(number, &file, SPARE, len)?);
@@ -350,19 +350,20 @@ impl Space {
         Ok(reused)
     }
 
-    /// Whether `dir` is so short of space that nothing should be kept for later.
-    pub fn is_tight(&self, dir: &Path) -> Result<bool> {
-        Ok(self.free_in(dir)? < self.min_free_space.saturating_add(self.reserve_len()))
+    /// Whether `dir` would be so short of space after `wanted` more bytes that nothing should be
+    /// kept for later.
+    pub fn is_tight(&self, dir: &Path, wanted: u64) -> Result<bool> {
+        Ok(self.free_in(dir)? < self.min_free_space.saturating_add(self.reserve_len() + wanted))
     }
 
-    pub fn drop_spare_if_tight(&mut self) -> Result<()> {
+    pub fn drop_spare_if_tight(&mut self, wanted: u64) -> Result<()> {
         match &self.spare {
-            Some(spare) if self.is_tight(spare.dir())? => self.drop_spare(),
+            Some(spare) if self.is_tight(spare.dir(), wanted)? => self.drop_spare(),
             _ => Ok(()),
         }
     }
 
-    pub fn drop_spare(&mut self) -> Result<()> {
+    fn drop_spare(&mut self) -> Result<()> {
         if let Some(spare) = &self.spare {
             self.delete(&spare.path)?;
         }

@@ -148,17 +148,19 @@ impl Log {
             self.unclaim(claimed);
             return Err(error);
         }
-        self.discard(claimed, DiscardReason::Skipped, true).map(drop).map_err(Error::outside_commit)
+        self.discard(&claimed, DiscardReason::Skipped, true, &mut 0).map_err(Error::outside_commit)
     }
 
-    /// Removes up to `count` of the oldest events that no transaction holds. Gives their number.
-    pub fn discard_oldest(
-        &self,
-        count: u64,
-        reason: DiscardReason,
-        must_sync: bool,
-    ) -> Result<u64> {
-        self.discard(self.claim_within(0..u64::MAX, count)?, reason, must_sync)
+    /// Drops up to `count` of the oldest events among `ids` that no transaction holds, and gives
+    /// their number. An error that comes after some have gone for certain only ends it early.
+    pub fn drop_within(&self, ids: Range<u64>, count: u64, must_sync: bool) -> Result<u64> {
+        let (claimed, mut dropped) = (self.claim_within(ids, count)?, 0);
+        match self.discard(&claimed, DiscardReason::Dropped, must_sync, &mut dropped) {
+            Err(error) if dropped == 0 || matches!(error, Error::CommitUnknown { .. }) => {
+                Err(error)
+            }
+            _ => Ok(dropped),
+        }
     }
 
     fn claim_within(&self, mut ids: Range<u64>, mut count: u64) -> Result<Vec<Range<u64>>> {
@@ -177,13 +179,14 @@ impl Log {
         Ok(claimed)
     }
 
-    /// Logs the removal of `ranges`, and gives up any claim on them. Gives how many ids they span.
+    /// Logs the removal of `ranges`, adding to `count` as it goes, and gives up any claim on them.
     pub fn discard(
         &self,
-        ranges: Vec<Range<u64>>,
+        ranges: &[Range<u64>],
         reason: DiscardReason,
         must_sync: bool,
-    ) -> Result<u64> {
+        count: &mut u64,
+    ) -> Result<()> {
         for (index, chunk) in ranges.chunks(RANGES_PER_DISCARD).enumerate() {
             let mut records = Records::from(Verdict::Discard { reason });
             let taken = |ids: &Range<u64>| Taken { ids: ids.clone(), resume: Position::default() };
@@ -192,7 +195,8 @@ impl Log {
                 self.unclaim(ranges[index * RANGES_PER_DISCARD..].iter().cloned());
                 return Err(error);
             }
+            *count += chunk.iter().map(|ids| ids.end - ids.start).sum::<u64>();
         }
-        Ok(ranges.iter().map(|ids| ids.end - ids.start).sum())
+        Ok(())
     }
 }

@@ -20,7 +20,6 @@ pub use options::SpillableOptions;
 use self::transaction::SpillableTransaction;
 use crate::file::joint;
 use crate::log::directory::is_sign_of_channel;
-use crate::log::format::record::DiscardReason;
 use crate::memory::{Amount, Pool, State};
 use crate::settings::Settings;
 use crate::sync::Mutex;
@@ -156,7 +155,7 @@ impl Shared {
             return Ok(false);
         }
         let discard = |file: &FileChannel, count| {
-            let dropped = file.log().discard_oldest(count, DiscardReason::Dropped, false);
+            let dropped = file.log().drop_within(0..u64::MAX, count, false);
             dropped.map_err(Error::outside_commit)
         };
         let outcome = discard(&self.head, count).and_then(|from_head| {

@@ -14,7 +14,7 @@ pub(crate) use {
 };
 #[cfg(shuttle)]
 pub(crate) use {
-    scheduled::{Condvar, Instant, Mutex, MutexGuard, RwLock},
+    scheduled::{Condvar, Instant, Latch, Mutex, MutexGuard, RwLock},
     shuttle::{thread, thread_local},
 };
 
@@ -59,5 +59,29 @@ impl Deadline {
             wait => _ = signal.wait_for(guard, wait),
         }
         true
+    }
+}
+
+/// A value that is set once, for any number of threads to wait for. One system call wakes them
+/// all, and they need no lock to go on; a condition variable would wake them one after another.
+#[cfg(not(shuttle))]
+pub(crate) struct Latch<T>(std::sync::OnceLock<T>);
+
+#[cfg(not(shuttle))]
+impl<T> Latch<T> {
+    pub fn new() -> Self {
+        Self(std::sync::OnceLock::new())
+    }
+
+    pub fn set(&self, value: T) {
+        self.0.get_or_init(|| value);
+    }
+
+    pub fn get(&self) -> Option<&T> {
+        self.0.get()
+    }
+
+    pub fn wait(&self) -> &T {
+        self.0.wait()
     }
 }

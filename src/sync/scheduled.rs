@@ -165,3 +165,36 @@ fn start_timer(waiter: mpsc::Sender<Wakeup>) {
         _ = waiter.send(Wakeup::TimedOut);
     });
 }
+
+pub(crate) struct Latch<T> {
+    value: std::sync::OnceLock<T>,
+    turn: Mutex<()>,
+    was_set: Condvar,
+}
+
+impl<T> Latch<T> {
+    pub fn new() -> Self {
+        Self { value: std::sync::OnceLock::new(), turn: Mutex::new(()), was_set: Condvar::new() }
+    }
+
+    pub fn set(&self, value: T) {
+        let _turn = self.turn.lock();
+        self.value.get_or_init(|| value);
+        self.was_set.notify_all();
+    }
+
+    pub fn get(&self) -> Option<&T> {
+        let _turn = self.turn.lock();
+        self.value.get()
+    }
+
+    pub fn wait(&self) -> &T {
+        let mut turn = self.turn.lock();
+        loop {
+            match self.value.get() {
+                Some(value) => return value,
+                None => self.was_set.wait(&mut turn),
+            }
+        }
+    }
+}

@@ -2,6 +2,7 @@ use std::sync::Barrier;
 use std::thread;
 use std::time::Duration;
 
+use file_channel::testing::{Fault, Op, SimDisk};
 use file_channel::{Channel, Error, Event, Transaction, WhenFull};
 use tempfile::tempdir;
 
@@ -14,7 +15,7 @@ fn capacity_counts_open_takes_and_open_puts() {
     put(&channel, &numbered(0..2));
     let put_elsewhere = |count| {
         let attempt = || channel.begin()?.put_batch(&numbered(0..count));
-        thread::scope(|scope| scope.spawn(attempt).join().unwrap())
+        elsewhere(attempt)
     };
     let mut tx = channel.begin().unwrap();
     tx.take().unwrap();
@@ -117,4 +118,88 @@ fn drop_oldest_under_max_bytes_keeps_the_newest_events() {
     let dropped = channel.stats().dropped as u8;
     assert!((140..160).contains(&dropped), "{dropped} dropped");
     assert!(drain(&channel) == (dropped..200).map(event).collect::<Vec<_>>());
+}
+
+/// Runs `work` on another thread, which may have a transaction of its own.
+fn elsewhere<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    thread::scope(|scope| scope.spawn(work).join().unwrap())
+}
+
+fn mebibytes(count: usize) -> Event {
+    Event::new(vec![0; count << 20])
+}
+
+#[test]
+fn a_put_does_not_wait_for_files_that_only_it_pins() {
+    let dir = tempdir().unwrap();
+    let channel = options().max_bytes(16 << 20).keep_alive(Duration::MAX).open(&dir).unwrap();
+    let mut large = channel.begin().unwrap();
+    let refusal = loop {
+        if let Err(error) = large.put(Event::new(vec![0; 600 << 10])) {
+            break error;
+        }
+        // Others fill the rest of each file that it has streamed to.
+        elsewhere(|| {
+            let mut tx = channel.begin().unwrap();
+            tx.set_keep_alive(Duration::ZERO);
+            let _ = tx.put(Event::new(vec![0; 1300 << 10])).and_then(|()| tx.commit());
+            drain(&channel)
+        });
+    };
+    assert!(matches!(refusal, Error::TransactionFull { .. }), "{refusal}");
+}
+
+#[test]
+fn a_drained_file_that_names_the_other_directories_does_not_block_puts() {
+    let root = tempdir().unwrap();
+    let limited = options().max_bytes(16 << 20).data_dirs([root.path().join("other")]);
+    let channel = limited.open(root.path().join("home")).unwrap();
+    for _ in 0..4 {
+        put(&channel, &[Event::new(vec![0; 1024]), mebibytes(10)]);
+        assert_eq!(drain(&channel).len(), 2);
+    }
+}
+
+#[test]
+fn space_that_the_channel_itself_holds_is_given_up_for_a_put() {
+    let disk = SimDisk::new(1);
+    let channel = options().disk(disk.clone()).max_file_size(8 << 20).min_free_space(32 << 20);
+    let channel = channel.without_background_thread().open("/channel").unwrap();
+    for _ in 0..14 {
+        put(&channel, &[mebibytes(1)]);
+        take(&channel, 1);
+    }
+    disk.set_space(disk.space_used() + (35 << 20));
+    put(&channel, &[mebibytes(14)]);
+}
+
+#[test]
+fn drop_oldest_drops_nothing_for_a_put_that_would_not_fit_anyway() {
+    let dir = tempdir().unwrap();
+    let channel = options().max_bytes(16 << 20).when_full(WhenFull::DropOldest).open(&dir).unwrap();
+    let mut tx = channel.begin().unwrap();
+    tx.put(mebibytes(9)).unwrap();
+    tx.prepare("large").unwrap();
+    (0..3).for_each(|_| put(&channel, &[mebibytes(1)]));
+    assert!(matches!(channel.begin().unwrap().put(mebibytes(7)), Err(Error::Full { .. })));
+    assert_eq!(channel.stats().events, 3);
+}
+
+#[test]
+fn a_drop_that_fails_midway_says_how_far_it_got() {
+    let disk = SimDisk::new(1);
+    let channel =
+        options().disk(disk.clone()).without_background_thread().open("/channel").unwrap();
+    // Takes out of order leave more runs than one record names.
+    put(&channel, &numbered(0..600));
+    let mut holder = channel.begin().unwrap();
+    for _ in 0..300 {
+        holder.take().unwrap();
+        elsewhere(|| take(&channel, 1));
+    }
+    drop(holder);
+    channel.checkpoint().unwrap();
+    disk.inject(Fault::error(std::io::ErrorKind::StorageFull).on(Op::Write).after(1));
+    assert_eq!(channel.drop_oldest(300).unwrap(), 256);
+    assert_eq!(channel.stats().available, 44);
 }

@@ -1,6 +1,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
+use file_channel::testing::SimDisk;
 use file_channel::{Channel, Error, Event, FileChannel, FileHolder, Transaction};
 use tempfile::tempdir;
 
@@ -103,4 +104,40 @@ fn further_directories_share_the_files_are_remembered_and_are_missed() {
     assert_eq!(data_files(&a), [""; 0]);
     fs::remove_dir_all(&a).unwrap();
     assert_eq!(drain(&small.open(&home).unwrap()), [Event::new("last")]);
+}
+
+#[test]
+fn a_file_that_is_only_named_like_a_data_file_is_set_aside_and_kept() {
+    let (dir, small) = (tempdir().unwrap(), options().max_file_size(4096));
+    fill(&small.open(&dir).unwrap(), 1);
+    fs::write(dir.path().join("log-20261225"), "mine").unwrap();
+    for _ in 0..2 {
+        let channel = small.open(&dir).unwrap();
+        fill(&channel, 10);
+        drain(&channel);
+    }
+    let kept = file_names(&dir).into_iter().find(|name| name.starts_with("log-20261225.stray-"));
+    assert_eq!(fs::read(dir.path().join(kept.unwrap())).unwrap(), b"mine");
+}
+
+#[test]
+fn a_wiped_header_of_a_long_frame_is_damage_even_under_a_stale_checkpoint() {
+    let disk = SimDisk::new(1);
+    let on = |disk: &SimDisk| options().disk(disk.clone()).without_background_thread();
+    let channel = on(&disk).open("/channel").unwrap();
+    fill(&channel, 3);
+    channel.checkpoint().unwrap();
+    let stale = disk.read_file("/channel/checkpoint").unwrap();
+    put(&channel, &[Event::new(vec![7; 8 << 20])]);
+    fill(&channel, 3);
+
+    let disk = disk.kill();
+    disk.write_file("/channel/checkpoint", &stale).unwrap();
+    let newest =
+        disk.files().into_iter().rfind(|path| path.to_str().unwrap().contains("/log-")).unwrap();
+    let mut bytes = disk.read_file(&newest).unwrap();
+    let body = bytes.windows(64).position(|window| window == [7; 64]).unwrap();
+    bytes[body - 60..body].fill(0);
+    disk.write_file(&newest, &bytes).unwrap();
+    assert!(matches!(on(&disk).open("/channel"), Err(Error::Corrupt { .. })));
 }

@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 
-use super::oneshot::{self, Sender};
+use super::oneshot::{self, Receiver, Sender};
 use super::worker::Worker;
 use crate::cursor::CursorEdits;
-use crate::file::owned::OwnedTransaction;
+use crate::file::owned::{Committing, OwnedTransaction};
 use crate::sync::Deadline;
 use crate::{Error, Event, FileChannel, Receipt, Result};
 
@@ -54,7 +54,7 @@ pub(super) struct Job {
     deadline: Deadline,
     /// Its commit has found the disk full once, and should now wait for room too.
     is_retry: bool,
-    reply: Sender<Receipt>,
+    reply: Sender<Committing>,
 }
 
 impl FileChannel {
@@ -79,31 +79,40 @@ impl FileChannel {
     /// ```
     pub async fn put_async(&self, batch: impl Into<PutBatch>) -> Result<Receipt> {
         let PutBatch { events, cursors } = batch.into();
-        let begin = || {
+        let (mut deadline, mut is_retry) = (Deadline::After(self.keep_alive()), false);
+        loop {
             let mut tx = self.begin_owned();
             tx.cursors = cursors.clone();
-            tx
-        };
-        let (worker, mut is_retry) = (&self.workers().puts, false);
-        let mut deadline = Deadline::After(self.keep_alive());
-        loop {
-            let (mut tx, (reply, outcome)) = (begin(), oneshot::channel());
             // A put does not overtake those that are already waiting for room.
-            if !is_retry && worker.is_idle() && tx.try_put(&events) {
-                tx.commit_detached(move |outcome| reply.send(outcome));
+            let committing = if !is_retry && self.workers().puts.is_idle() && tx.try_put(&events) {
+                tx.commit_detached()?
             } else {
                 deadline = deadline.started();
-                let job = Job { tx, events: events.clone(), deadline, is_retry, reply };
-                let queued = worker.push(job, "channel-put", work);
-                queued.map_err(|cause| Error::io("start a thread for", self.dir(), cause))?;
-            }
-            match outcome.await {
-                Err(error) if error.is_full() && !is_retry && !deadline.remaining().is_zero() => {
-                    is_retry = true
-                }
+                self.put_on_worker(tx, events.clone(), deadline, is_retry)?.await?
+            };
+            match committing.outcome().await {
+                Err(error) if error.is_full() && !deadline.remaining().is_zero() => is_retry = true,
                 outcome => return outcome,
             }
         }
+    }
+
+    fn put_on_worker(
+        &self,
+        tx: OwnedTransaction,
+        events: Vec<Event>,
+        deadline: Deadline,
+        is_retry: bool,
+    ) -> Result<Receiver<Committing>> {
+        let (reply, committing) = oneshot::channel();
+        let queued = self.workers().puts.push(
+            Job { tx, events, deadline, is_retry, reply },
+            "channel-put",
+            work,
+        );
+        queued
+            .map(|()| committing)
+            .map_err(|cause| Error::io("start a thread for", self.dir(), cause))
     }
 }
 
@@ -122,9 +131,9 @@ fn work(worker: &Worker<Job>) {
                 }
                 Ok(()) if is_retry || tx.has_streamed() => {
                     tx.keep_alive = deadline.remaining();
-                    reply.send(tx.commit());
+                    reply.send(tx.commit().map(Committing::Done));
                 }
-                Ok(()) => tx.commit_detached(move |outcome| reply.send(outcome)),
+                Ok(()) => reply.send(tx.commit_detached()),
             }
         }
     }

@@ -49,11 +49,9 @@ impl TakenBatch {
     }
 
     /// Commits the take. If the future is dropped before its first poll, the take is rolled back;
-    /// after that, the commit goes ahead.
+    /// after that, the commit goes ahead unless the channel closes first.
     pub async fn commit(self) -> Result<()> {
-        let (reply, outcome) = oneshot::channel();
-        self.tx.commit_detached(move |outcome| reply.send(outcome));
-        outcome.await.map(drop)
+        self.tx.commit_detached()?.outcome().await.map(drop)
     }
 }
 
