@@ -26,7 +26,8 @@ use crate::wire::{Reader, Writer};
 pub struct Event {
     body: Bytes,
     /// Names and values as the log stores them, so that neither put nor take converts them.
-    headers: Bytes,
+    /// Most events have none, and `None` costs nothing to clone or drop.
+    headers: Option<Bytes>,
     id: Option<u64>,
 }
 
@@ -34,7 +35,7 @@ impl Event {
     /// An event with this body and no headers.
     #[inline]
     pub fn new(body: impl Into<Bytes>) -> Self {
-        Self { body: body.into(), headers: Bytes::new(), id: None }
+        Self { body: body.into(), headers: None, id: None }
     }
 
     /// Sets a header, replacing any of the same name.
@@ -58,7 +59,7 @@ impl Event {
             encoded.bytes(name.as_bytes());
             encoded.bytes(value.as_bytes());
         }
-        self.headers = encoded.into();
+        self.headers = (!encoded.is_empty()).then(|| encoded.into());
         self
     }
 
@@ -97,7 +98,7 @@ impl Event {
     /// Every header, sorted by name.
     #[inline]
     pub fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
-        let mut reader = Reader::new(&self.headers);
+        let mut reader = Reader::new(self.encoded_headers());
         std::iter::from_fn(move || Some((reader.text()?, reader.text()?)))
     }
 
@@ -113,21 +114,22 @@ impl Event {
     /// length stored before each name and value (one byte for a text under 128 bytes).
     #[inline]
     pub fn size(&self) -> u64 {
-        (self.body.len() + self.headers.len()) as u64
+        (self.body.len() + self.encoded_headers().len()) as u64
     }
 
     pub(crate) fn without_id(self) -> Self {
         Self { id: None, ..self }
     }
 
+    #[inline]
     pub(crate) fn encoded_headers(&self) -> &[u8] {
-        &self.headers
+        self.headers.as_deref().unwrap_or_default()
     }
 
     /// Rebuilds an event from stored parts, or gives `None` if the headers are malformed.
     #[inline]
-    pub(crate) fn from_stored(id: u64, headers: Bytes, body: Bytes) -> Option<Self> {
-        let mut reader = Reader::new(&headers);
+    pub(crate) fn from_stored(id: u64, headers: Option<Bytes>, body: Bytes) -> Option<Self> {
+        let mut reader = Reader::new(headers.as_deref().unwrap_or_default());
         while !reader.is_empty() {
             reader.text()?;
             reader.text()?;

@@ -161,7 +161,8 @@ impl EventDecoder {
 
     #[inline]
     fn event(&self, id: u64, layout: Layout) -> Option<Event> {
-        Event::from_stored(id, self.bytes.slice(layout.headers), self.bytes.slice(layout.body))
+        let headers = (!layout.headers.is_empty()).then(|| self.bytes.slice(layout.headers));
+        Event::from_stored(id, headers, self.bytes.slice(layout.body))
     }
 
     #[inline]
