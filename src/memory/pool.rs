@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::queue::{Amount, Queue};
+use super::queue::{Amount, Queue, Run};
 use crate::settings::Settings;
 use crate::sync::{Condvar, Deadline, Mutex, MutexGuard, thread};
 use crate::{Error, Event, Health, Limit, Result, Stats, Take, WhenFull};
@@ -27,6 +27,10 @@ pub(crate) struct State<X> {
     pub elsewhere: i64,
     /// What transactions that are waiting for more already hold.
     held_by_waiters: Amount,
+    waiting_puts: usize,
+    /// Taken for good, and left for a waiting put to free: it has nothing better to do, and the
+    /// takers are what it waits for.
+    spent: Vec<Run>,
     pub counters: Stats,
     pub is_closed: bool,
     /// What only one kind of channel has.
@@ -36,6 +40,14 @@ pub(crate) struct State<X> {
 pub(crate) type Locked<'a, X> = MutexGuard<'a, State<X>>;
 
 impl<X> State<X> {
+    /// Removes claimed events for good. Any that are left in `runs`, the caller frees outside the lock.
+    pub fn remove(&mut self, runs: &mut Vec<Run>) {
+        self.queue.remove(runs);
+        if self.waiting_puts > 0 {
+            self.spent.append(runs);
+        }
+    }
+
     pub fn check_open(&self) -> Result<()> {
         if self.is_closed { Err(Error::Closed) } else { Ok(()) }
     }
@@ -111,8 +123,14 @@ impl<X> Pool<X> {
             // Only those wait that would fit beside the other waiters in a drained channel.
             let may_wait = held.events == 0 || (state.held_by_waiters + held + wanted).fits(most);
             state.held_by_waiters += held;
+            state.waiting_puts += 1;
             let has_waited = may_wait && patience.wait(&self.room_freed, &mut state);
             state.held_by_waiters -= held;
+            state.waiting_puts -= 1;
+            if !state.spent.is_empty() {
+                let spent = std::mem::take(&mut state.spent);
+                MutexGuard::unlocked(&mut state, || drop(spent));
+            }
             if !has_waited {
                 return Err(Error::Full { limit: self.limit_behind(excess) });
             }

@@ -172,7 +172,7 @@ impl Queue {
         }
     }
 
-    /// Removes claimed events for good. The caller frees them, outside the lock.
+    /// Removes claimed events for good.
     pub fn remove(&mut self, runs: &[Run]) {
         for run in runs {
             self.claimed.remove(&run.first_id);

@@ -77,7 +77,7 @@ impl Transaction for MemoryTransaction {
         apply(take(&mut self.cursors), &mut state.extra)?;
         let (puts, takes) = (take(&mut self.reserved), take(&mut self.taken));
         let ids = state.queue.push(take(&mut self.puts), puts);
-        state.queue.remove(&self.runs);
+        state.remove(&mut self.runs);
         state.reserved -= puts;
         state.counters.puts += puts.events;
         state.counters.takes += takes.events;
