@@ -160,7 +160,8 @@ pub enum Error {
     PartlyCommitted {
         /// The channels that have the batch.
         channels: Vec<String>,
-        /// The failure.
+        /// The failure. If it is `CommitUnknown`, the channel that failed may have the batch too,
+        /// and so may all the file channels together.
         cause: Arc<Error>,
     },
 

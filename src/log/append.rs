@@ -252,6 +252,8 @@ impl Log {
         let mut framed = pass.iter().filter_map(|request| Some((request, request.header()?)));
         let Some((_, first)) = framed.clone().next() else { return Ok(false) };
         let must_sync = framed.any(|(request, _)| request.must_sync);
+        // A roll for an earlier request of this pass may have failed the log, and sealed this file.
+        self.books.lock().check_writable()?;
         let events = |index: usize| pass[index].events.as_slice();
         let file = self.write_staged(writer, first.position, events, must_sync)?;
         if must_sync || tail.offset - first.synced > MAX_UNSYNCED {

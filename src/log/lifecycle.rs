@@ -242,8 +242,10 @@ impl Log {
 
     /// Pages that a failed sync left clean can be evicted between the replay and the rewrite, which
     /// has then written older bytes. Now that they are dirty, what is read is what will be synced.
-    fn check_again(&self, mut at: Position, tail: u64) -> Result<()> {
+    fn check_again(&self, from: Position, tail: u64) -> Result<()> {
         let mut scanner = Scanner::new(self.files.clone(), self.channel.salt());
+        // An offset that was read from the disk is not trusted to be that of a frame.
+        let mut at = scanner.next_header(from, tail)?.map_or(from.at(tail), |first| first.position);
         while at.offset < tail {
             match scanner.frame(at, tail)? {
                 Some(frame) if scanner.events(&frame.header, tail)?.1 => at = frame.header.end(),

@@ -31,6 +31,8 @@ pub struct DirectorySink {
     buffer: Vec<u8>,
     /// The token of a batch whose file was gone when it was to be renamed.
     vanished: Option<String>,
+    /// After a failed sync, a later one may succeed without having made anything durable.
+    failed_sync: Option<Error>,
 }
 
 impl DirectorySink {
@@ -50,6 +52,7 @@ impl DirectorySink {
             open: None,
             buffer: Vec::new(),
             vanished: None,
+            failed_sync: None,
         }
     }
 
@@ -64,8 +67,14 @@ impl DirectorySink {
         self.dir.join(format!(".{}{}", batch.token, self.own_suffix))
     }
 
-    fn sync_dir(&self) -> Result<()> {
-        self.disk.sync_dir(&self.dir).at("sync", &self.dir)
+    fn sync_dir(&mut self) -> Result<()> {
+        if self.failed_sync.is_none()
+            && let Err(error) = self.disk.sync_dir(&self.dir).at("sync", &self.dir)
+        {
+            let reason = format!("{error}. Check the disk, and start the sink again");
+            self.failed_sync = Some(Error::SinkFailed { reason });
+        }
+        self.failed_sync.clone().map_or(Ok(()), Err)
     }
 
     fn identity(&self) -> Result<Bytes> {

@@ -112,6 +112,10 @@ impl<S: TwoPhaseCommitSink> Driver<S> {
                     Err(Error::Rejected { reason, .. }) => {
                         self.protocol.isolate_prepared(pending, reason)?
                     }
+                    Err(error @ Error::SinkUnavailable { .. }) => {
+                        // What the sink knows of this failure may not outlive the process, so ask at once.
+                        return self.settle().ok().filter(|finished| *finished > 0).ok_or(error);
+                    }
                     committed => committed.map(|()| Step::Finished(pending.count))?,
                 };
             }

@@ -103,7 +103,7 @@ impl<S: TwoPhaseCommitSink> Protocol<S> {
         match tx.take_batch(Take::events(1))?.as_slice() {
             [head] if head.id() == Some(moved) => {
                 self.dead_letters.store(head, std::slice::from_ref(head), String::new())?;
-                tx.commit().map(drop)
+                self.commit_durably(tx)
             }
             _ => Ok(()),
         }
@@ -185,7 +185,13 @@ impl<S: TwoPhaseCommitSink> Protocol<S> {
         };
         self.dead_letters.store(culprit, events, reason)?;
         self.suspects = 0;
-        tx.commit().map(|_| Step::Finished(1))
+        self.commit_durably(tx).map(|()| Step::Finished(1))
+    }
+
+    /// Dead letters remember only the last event, so its take must be durable before the next comes.
+    fn commit_durably(&self, tx: OwnedTransaction) -> Result<()> {
+        tx.commit()?;
+        self.channel.log().sync()
     }
 
     /// Commits a prepared batch in the sink, if it is not committed there yet, and in the channel.

@@ -104,6 +104,7 @@ impl SpillableMemoryChannel {
             .keep_alive(std::time::Duration::ZERO)
             .transaction_capacity(plan.settings.transaction_capacity as usize)
             .max_event_size(plan.settings.max_event_size)
+            .on_damage(plan.settings.on_damage)
             .data_dirs(Vec::<PathBuf>::new())
             .open(dir.join("head"))?;
         if let Some((_, error)) = joint::recover(&[&overflow, &head]).stuck.pop() {

@@ -4,6 +4,7 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
+use file_channel::testing::{Fault, Op, SimDisk};
 use file_channel::{Channel, Error, Event, PutBatch, Take};
 use tempfile::tempdir;
 
@@ -160,4 +161,30 @@ async fn tasks_on_a_runtime_move_every_event_once() {
         batch.commit().await.unwrap();
     }
     assert_eq!(channel.stats().events, 0);
+}
+
+#[test]
+fn nothing_is_acknowledged_behind_a_failed_rotation_in_the_same_group() {
+    for nth_sync in 0..3 {
+        let disk = SimDisk::new(1);
+        let unsynced = options().set("sync", "1h").unwrap().max_file_size(8192).disk(disk.clone());
+        let channel = unsynced.without_background_thread().open("/channel").unwrap();
+        (0..2).for_each(|_| put(&channel, &[Event::new(vec![0; 3000])]));
+        // A slow prepare holds the leader up, so that the next two puts form one group.
+        disk.set_sync_time(Duration::from_millis(50));
+        let steps = disk.counters().steps;
+        let outcome = thread::scope(|scope| {
+            scope.spawn(|| channel.begin().unwrap().prepare("slow"));
+            eventually("the prepare's write", || disk.counters().steps > steps);
+            let large = start(channel.put_async(Event::new(vec![0; 3000])));
+            let small = start(channel.put_async(Event::new("small")));
+            disk.inject(Fault::error(std::io::ErrorKind::Other).on(Op::Sync).after(nth_sync));
+            let _ = block_on(large);
+            block_on(small)
+        });
+        disk.inject(None);
+        disk.set_sync_time(Duration::ZERO);
+        channel.reopen().unwrap();
+        assert!(outcome.is_err() || drain(&channel).contains(&Event::new("small")));
+    }
 }

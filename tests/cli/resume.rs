@@ -131,3 +131,34 @@ fn a_stream_cannot_be_resumed() {
     scratch.feed("put ch - --resume", "line\n").exits(2, &["regular file"]);
     assert!(!scratch.path("ch").exists());
 }
+
+#[test]
+fn an_unseen_rotation_is_found_even_if_the_file_before_it_was_empty_or_is_gone() {
+    for (first, expected) in [("", "2\n3\n"), ("1\n", "1\n2\n3\n")] {
+        let scratch = Scratch::new();
+        scratch.append("app.log", first);
+        scratch.run("put ch app.log --resume").quiet();
+        scratch.rotate("app.log", "compressed");
+        scratch.append("app.log", "2\n");
+        fs::remove_file(scratch.path("compressed")).unwrap();
+        scratch.rotate("app.log", "app.log.1");
+        scratch.append("app.log", "3\n");
+        scratch.run("put ch app.log --resume").ok();
+        assert_eq!(scratch.held(), expected);
+    }
+}
+
+#[test]
+fn positions_in_a_directory_that_is_away_are_kept() {
+    let scratch = Scratch::new();
+    let names: Vec<String> = (0..300).map(|n| format!("volume/{n}")).collect();
+    names.iter().for_each(|name| scratch.write(name, "line\n"));
+    let put_all = format!("put ch --resume --set sync=1s {}", names.join(" "));
+    scratch.run(&put_all).quiet();
+    scratch.rotate("volume", "unmounted");
+    scratch.append("other.log", "line\n");
+    scratch.run("put ch other.log --resume").quiet();
+    scratch.rotate("unmounted", "volume");
+    scratch.run(&put_all).quiet();
+    assert_eq!(scratch.status()["events"], 301);
+}

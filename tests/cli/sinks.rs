@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use file_channel::{Event, Take, Transaction};
 use rustix::process::Signal;
 
-use crate::support::{Finished, Running, Scratch, log_lines, wait_until};
+use crate::support::{Finished, PROGRAM, Running, Scratch, log_lines, wait_until};
 
 impl Scratch {
     fn start_exec(&self, options: &str, command: &str) -> Running {
@@ -150,4 +150,17 @@ fn prepared_transactions_are_listed_warned_of_shown_on_request_and_resolved() {
     scratch.run("resolve ch t --rollback --apply").ok();
     scratch.run("resolve ch t --commit --apply").exits(2, &["no transaction is prepared"]);
     assert_eq!(scratch.run("take ch").quiet(), "taken\nput\n");
+}
+
+#[test]
+fn a_batch_whose_unfinished_file_has_vanished_is_not_taken_for_delivered_by_the_next_run() {
+    let scratch = Scratch::holding("a\n");
+    // The first rename ends the pre-commit, and the second is the commit.
+    let vanish = "-qq -o /dev/null -e trace=rename -e inject=rename:error=ENOENT:when=2";
+    let mut strace = scratch.program("strace", &format!("{vanish} {PROGRAM} take ch --to-dir out"));
+    Running::start(&mut strace).finish();
+    let unfinished = scratch.names_in("out").into_iter().filter(|name| name.starts_with('.'));
+    unfinished.for_each(|name| fs::remove_file(scratch.path("out").join(name)).unwrap());
+    scratch.run("take ch --to-dir out").ok();
+    assert_eq!(scratch.files_joined("out"), "a\n");
 }

@@ -123,9 +123,12 @@ fn a_batch_size_above_the_transaction_capacity_gives_shorter_batches() {
 fn a_driver_decides_only_its_own_batches_and_has_its_name_to_itself() {
     let (channel, _dir) = open();
     put(&channel, &numbered(0..2));
-    let mut first =
-        Driver::new(&channel, Scripted::with_outages(&[Commit]), options().batch_events(1))
-            .unwrap();
+    let mut first = Driver::new(
+        &channel,
+        Scripted::with_outages(&[Commit, Recover]),
+        options().batch_events(1),
+    )
+    .unwrap();
     first.drain().unwrap_err();
     assert!(matches!(
         Driver::new(&channel, Scripted::default(), options()),

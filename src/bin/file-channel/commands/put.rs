@@ -146,6 +146,10 @@ impl Store<'_> {
     /// the first event that does not fit is committed. Only that one event is ever waited for, so
     /// no room is held that a taker could not free.
     fn store(&mut self, batch: &Batch) -> Result<()> {
+        if batch.events.is_empty() {
+            // It carries only a bookmark.
+            return Ok(self.commit(batch, &(0..0), Duration::ZERO)?);
+        }
         let (mut done, mut step) = (0, batch.events.len());
         while done < batch.events.len() {
             let part = done..batch.events.len().min(done + step);
@@ -176,7 +180,7 @@ impl Store<'_> {
         tx.set_keep_alive(keep_alive);
         tx.put_batch(&batch.events[part.clone()])?;
         if let Some(origin) = &batch.origin {
-            origin.mark(&mut tx, batch.places[part.end - 1])?;
+            origin.mark(&mut tx, batch.places[part.clone()].last().copied())?;
         }
         tx.commit().map(drop)
     }

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, Metadata};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use file_channel::{Bytes, RESERVED_CURSOR_PREFIX, Transaction};
 
@@ -27,13 +28,20 @@ pub fn birth(file: &Metadata) -> Option<SystemTime> {
     file.created().or_else(|_| file.modified()).ok()
 }
 
+/// When the file of a cursor was born, which its name says even once the file is gone.
+pub fn birth_in(identity: &str) -> Option<SystemTime> {
+    let nanos = identity.rsplit_once('-')?.1.parse().ok().filter(|nanos| *nanos > 0)?;
+    UNIX_EPOCH.checked_add(Duration::from_nanos(nanos))
+}
+
 /// The regular files beside `path`, itself included.
-pub fn siblings(path: &Path) -> impl Iterator<Item = (PathBuf, Metadata)> + use<> {
-    let entries =
-        path.parent().and_then(|dir| fs::read_dir(dir).ok()).into_iter().flatten().flatten();
-    entries.filter_map(|entry| {
-        Some((entry.path(), fs::metadata(entry.path()).ok().filter(Metadata::is_file)?))
-    })
+pub fn siblings(path: &Path) -> io::Result<Vec<(PathBuf, Metadata)>> {
+    let mut files = Vec::new();
+    for entry in fs::read_dir(path.parent().unwrap_or(path))? {
+        let path = entry?.path();
+        files.extend(fs::metadata(&path).ok().filter(Metadata::is_file).map(|file| (path, file)));
+    }
+    Ok(files)
 }
 
 #[derive(Clone)]
@@ -97,17 +105,28 @@ impl Bookmarks {
     }
 
     /// Once there are many, forgets those whose file has left its directory, and names them.
-    pub fn tidy(&mut self) -> Vec<String> {
+    pub fn tidy(&mut self, in_use: &str) -> Vec<String> {
         if self.by_identity.len() < self.tidy_at {
             return Vec::new();
         }
         let paths = self.by_identity.values().map(|bookmark| Path::new(&bookmark.path));
         let one_per_dir: BTreeMap<_, _> = paths.map(|path| (path.parent(), path)).collect();
-        let files = one_per_dir.into_values().flat_map(siblings);
-        let present: BTreeSet<String> = files.map(|(_, file)| identity(&file)).collect();
-        let gone: Vec<String> =
-            self.by_identity.keys().filter(|name| !present.contains(*name)).cloned().collect();
-        self.by_identity.retain(|name, _| present.contains(name));
+        let (mut listed, mut present) = (BTreeSet::new(), BTreeSet::new());
+        // A directory that is missing or empty may only be unmounted, and proves nothing.
+        for (dir, path) in one_per_dir {
+            for (_, file) in siblings(path).unwrap_or_default() {
+                listed.insert(dir);
+                present.insert(identity(&file));
+            }
+        }
+        let is_gone = |name: &String, bookmark: &Bookmark| {
+            name != in_use
+                && !present.contains(name)
+                && listed.contains(&Path::new(&bookmark.path).parent())
+        };
+        let gone = self.by_identity.iter().filter(|(name, bookmark)| is_gone(name, bookmark));
+        let gone: Vec<String> = gone.map(|(name, _)| name.clone()).collect();
+        gone.iter().for_each(|name| drop(self.by_identity.remove(name)));
         self.tidy_at = self.by_identity.len() + TIDY_EVERY;
         gone
     }
@@ -123,10 +142,11 @@ pub struct Origin {
 }
 
 impl Origin {
-    /// Makes `tx` record that everything up to the end of the line `last` is stored.
-    pub fn mark(&self, tx: &mut dyn Transaction, last: Place) -> file_channel::Result<()> {
+    /// Makes `tx` record that everything up to the end of the line `last`, if any, is stored.
+    pub fn mark(&self, tx: &mut dyn Transaction, last: Option<Place>) -> file_channel::Result<()> {
         self.forgotten.iter().try_for_each(|name| tx.remove_cursor(name))?;
-        let bookmark = Bookmark { offset: last.end, line: last.line + 1, ..self.bookmark.clone() };
+        let (offset, line) = last.map_or((0, 1), |last| (last.end, last.line + 1));
+        let bookmark = Bookmark { offset, line, ..self.bookmark.clone() };
         tx.set_cursor(&self.identity, bookmark.encode().as_bytes())
     }
 }

@@ -10,7 +10,7 @@ use std::{io, thread};
 use super::bookmark::{Bookmark, Bookmarks, HEAD_BYTES, Origin};
 use super::decoder::Decoder;
 use super::rotation::{Log, Member};
-use super::{Place, Reader};
+use super::{Batch, Place, Reader};
 use crate::console::{self, counted};
 use crate::failure::{Failure, Result};
 
@@ -72,6 +72,15 @@ impl Reader {
         Ok(true)
     }
 
+    /// Stores a bookmark at the start of a file that has no whole line yet.
+    fn mark_start(&mut self, path: &Path, member: &Member, resume: &mut Resume) {
+        let bookmark = Bookmark::new(path, &[], 0, 1);
+        resume.bookmarks.by_identity.insert(member.identity.clone(), bookmark.clone());
+        let origin =
+            Some(Origin { identity: member.identity.clone(), bookmark, forgotten: Vec::new() });
+        let _ = self.filled.send(Ok(Some(Batch { origin, ..Batch::default() })));
+    }
+
     fn read_news(
         &mut self,
         path: &Path,
@@ -105,17 +114,21 @@ impl Reader {
         // The start of a byte order mark is no line yet, and what follows it decides the encoding.
         let Some((decoder, mark_len)) = Decoder::after_mark(self.rules.format, &head, is_complete)
         else {
-            resume.bookmarks.by_identity.remove(&member.identity);
+            // Still remembered, so that a later run can tell which rotated files came after it.
+            self.mark_start(path, member, resume);
             return Ok(true);
         };
         self.place = Place { line, end: offset.max(mark_len), ..self.place };
         member.file.seek(SeekFrom::Start(self.place.end)).map_err(unreadable)?;
 
         let bookmark = Bookmark::new(path, &head, offset, line);
-        let forgotten = resume.bookmarks.tidy();
+        let forgotten = resume.bookmarks.tidy(&member.identity);
         self.origin = Some(Origin { identity: member.identity.clone(), bookmark, forgotten });
         let reached_end = self.read_to_end(&mut member.file, decoder, is_complete)?;
         self.send_batch();
+        if self.place.line == 1 {
+            self.mark_start(path, member, resume);
+        }
         let reached = Bookmark::new(path, &head, self.place.end, self.place.line);
         resume.bookmarks.by_identity.insert(member.identity.clone(), reached);
 

@@ -1,11 +1,11 @@
 //! The files that one log's name has stood for, oldest first.
 
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-use super::bookmark::{Bookmarks, birth, identity, siblings};
+use super::bookmark::{Bookmarks, birth, birth_in, identity, siblings};
 
 /// How long a rotated file is still watched after it last grew, for a writer that is slow to reopen.
 const LINGER: Duration = Duration::from_secs(60);
@@ -47,13 +47,15 @@ impl Log {
         let path = self.path.to_string_lossy().into_owned();
         let was_read_here =
             |name: &str| bookmarks.by_identity.get(name).is_some_and(|b| b.path == path);
-        let beside: Vec<(PathBuf, Metadata)> = siblings(&self.path).collect();
+        // In a directory that may not be listed, only the files already open can be followed.
+        let beside = siblings(&self.path).unwrap_or_default();
         let known = beside.iter().filter(|(_, file)| was_read_here(&identity(file)));
-        let newest_known =
-            known.map(|(_, file)| birth(file)).chain(self.members.iter().map(|m| m.born)).max();
+        let recorded = bookmarks.by_identity.keys().filter(|name| was_read_here(name));
+        let births = known.map(|(_, file)| birth(file)).chain(recorded.map(|name| birth_in(name)));
+        let newest_known = births.chain(self.members.iter().map(|m| m.born)).flatten().max();
         for (sibling, file) in &beside {
             // One that had the name in between, and was rotated away before it was ever seen.
-            let was_missed = newest_known.is_some_and(|born| born < birth(file))
+            let was_missed = newest_known.is_some_and(|born| Some(born) < birth(file))
                 && birth(file) <= current.born
                 && is_rotation_of(sibling, &self.path);
             if was_missed || was_read_here(&identity(file)) {
