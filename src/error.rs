@@ -209,6 +209,15 @@ pub enum Error {
         reason: String,
     },
 
+    /// A Kafka cluster could not be reached, or refused.
+    #[error("{reason}")]
+    Kafka {
+        /// What went wrong.
+        reason: String,
+        /// Whether it may pass by itself, so that a retry makes sense.
+        is_transient: bool,
+    },
+
     /// A system call failed.
     #[error("cannot {action} {}: {cause}", path.display())]
     Io {

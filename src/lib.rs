@@ -39,6 +39,8 @@ pub mod flume;
 #[doc(hidden)]
 pub mod fuzzing;
 pub mod inspect;
+#[cfg(feature = "kafka")]
+pub mod kafka;
 mod log;
 mod memory;
 pub mod processor;

@@ -80,6 +80,11 @@ pub trait TwoPhaseCommitSink {
     /// A fate that cannot be told is an error, never a guess.
     fn recover(&mut self, doubt: &InDoubt) -> Result<Vec<Fate>>;
 
+    /// Runs now and then while there is nothing to deliver.
+    fn idle(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Whether a transaction can begin while earlier ones are still only pre-committed. If not, a
     /// [`CoordinatedDriver`] keeps each batch in the channel until its checkpoint is complete.
     fn can_hold_many(&self) -> bool {
@@ -95,6 +100,8 @@ pub struct InDoubt {
     pub channel: String,
     /// The driver's name.
     pub driver: String,
+    /// What the driver promises from now on. Batches in doubt were all meant for exactly once.
+    pub semantic: Semantic,
     /// The [token](Batch::token) of the last batch that was committed in the channel.
     pub last_token: Option<String>,
     /// The batches that are prepared in the channel, oldest first.

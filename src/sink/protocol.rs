@@ -78,6 +78,7 @@ impl<S: TwoPhaseCommitSink> Protocol<S> {
         let doubt = InDoubt {
             channel: self.channel_id.clone(),
             driver: self.options.name.clone(),
+            semantic: self.options.semantic,
             last_token: last_token.map(|token| String::from_utf8_lossy(&token).into_owned()),
             batches: own.iter().map(Batch::decode).collect::<Result<_>>()?,
         };
@@ -120,7 +121,9 @@ impl<S: TwoPhaseCommitSink> Protocol<S> {
     ) -> Result<Step> {
         let mut tx = self.channel.begin_owned();
         let events = self.gather(&mut tx, max_events, wait)?;
-        let Some(first) = events.first() else { return Ok(Step::Idle) };
+        let Some(first) = events.first() else {
+            return from_sink(self.sink.idle()).map(|()| Step::Idle);
+        };
         // The id keeps tokens rising even if the cursor has been dropped.
         self.last_sequence = self.last_sequence.saturating_add(1).max(first.id().unwrap_or(0));
         let (count, semantic) = (events.len() as u64, self.options.semantic);

@@ -4,6 +4,8 @@ mod bench;
 mod completions;
 mod drop;
 mod dump;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod peek;
 mod put;
 mod repair;
@@ -13,8 +15,10 @@ mod take;
 mod verify;
 
 use std::num::NonZeroUsize;
+use std::time::Duration;
 
-use clap::Subcommand;
+use clap::{Subcommand, ValueEnum};
+use file_channel::inspect;
 
 use crate::failure::Result;
 
@@ -32,6 +36,8 @@ pub enum Command {
     Repair(repair::Repair),
     Drop(drop::Drop),
     Resolve(resolve::Resolve),
+    #[cfg(feature = "kafka")]
+    Kafka(kafka::Kafka),
     Bench(bench::Bench),
     Completions(completions::Completions),
 }
@@ -48,6 +54,8 @@ impl Command {
             Self::Repair(command) => command.run(),
             Self::Drop(command) => command.run(),
             Self::Resolve(command) => command.run(),
+            #[cfg(feature = "kafka")]
+            Self::Kafka(command) => command.run(),
             Self::Bench(command) => command.run(),
             Self::Completions(command) => command.run(),
         }
@@ -58,4 +66,29 @@ impl Command {
 /// keeps memory small; whoever asks for a count is given more room to reach it.
 fn batch_bytes(asked_events: Option<NonZeroUsize>) -> u64 {
     if asked_events.is_some() { 16 << 20 } else { 3 << 20 }
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    // To humantime `5M` is five months.
+    let parsed =
+        humantime::parse_duration(text).ok().filter(|time| !time.is_zero() && !text.contains('M'));
+    parsed.ok_or("give a duration such as 500ms, 30s or 5m")
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+enum Isolation {
+    /// Leave out what is in undecided or aborted transactions
+    #[default]
+    ReadCommitted,
+    /// Include what can be read of them
+    ReadUncommitted,
+}
+
+impl From<Isolation> for inspect::Isolation {
+    fn from(isolation: Isolation) -> Self {
+        match isolation {
+            Isolation::ReadCommitted => Self::ReadCommitted,
+            Isolation::ReadUncommitted => Self::ReadUncommitted,
+        }
+    }
 }

@@ -1,6 +1,7 @@
-use clap::{Args, ValueEnum};
+use clap::Args;
 use file_channel::inspect;
 
+use super::Isolation;
 use crate::failure::Result;
 use crate::format::Format;
 use crate::output::{self, Printer, Reader};
@@ -21,18 +22,9 @@ pub struct Peek {
     #[arg(long, value_enum, default_value_t)]
     format: Format,
 
-    /// Which events to print
+    /// Whether to print the events of prepared takes and puts too
     #[arg(long, value_enum, default_value_t)]
     isolation: Isolation,
-}
-
-#[derive(Clone, Copy, Default, ValueEnum)]
-enum Isolation {
-    /// Those that are committed and not in a prepared take
-    #[default]
-    ReadCommitted,
-    /// Also those in prepared takes and, last, those in prepared puts
-    ReadUncommitted,
 }
 
 const AFTER_HELP: &str = "\
@@ -44,11 +36,8 @@ Examples:
 
 impl Peek {
     pub fn run(self) -> Result<()> {
-        let isolation = match self.isolation {
-            Isolation::ReadCommitted => inspect::Isolation::ReadCommitted,
-            Isolation::ReadUncommitted => inspect::Isolation::ReadUncommitted,
-        };
-        let events = inspect::peek(&self.target.dir, &self.target.options()?)?.isolation(isolation);
+        let events = inspect::peek(&self.target.dir, &self.target.options()?)?
+            .isolation(self.isolation.into());
         let mut printer = Printer::new(self.format);
         let mut pending = Vec::new();
         for event in events.take(self.count.unwrap_or(usize::MAX)) {

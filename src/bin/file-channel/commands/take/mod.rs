@@ -43,7 +43,7 @@ pub struct Take {
     exec: Option<String>,
 
     /// Count a command that runs longer than this, such as 30s, as failed
-    #[arg(long, value_name = "TIME", requires = "exec", value_parser = timeout)]
+    #[arg(long, value_name = "TIME", requires = "exec", value_parser = super::duration)]
     exec_timeout: Option<Duration>,
 
     /// Move events that the command rejects to the channel in this directory, and go on
@@ -117,15 +117,8 @@ fn is_vacant(dir: &Path) -> bool {
     }
 }
 
-fn timeout(text: &str) -> Result<Duration, &'static str> {
-    // To humantime `5M` is five months.
-    let parsed =
-        humantime::parse_duration(text).ok().filter(|time| !time.is_zero() && !text.contains('M'));
-    parsed.ok_or("give a duration such as 500ms, 30s or 5m")
-}
-
 /// Leaves out those that this run's own `driver` is about to decide.
-fn warn_of_prepared(channel: &FileChannel, driver: Option<&str>) -> Result<()> {
+pub(super) fn warn_of_prepared(channel: &FileChannel, driver: Option<&str>) -> Result<()> {
     let mut prepared = channel.prepared()?;
     prepared.retain(|tx| driver.is_none_or(|name| !tx.owner.ends_with(name)));
     if !prepared.is_empty() {

@@ -1,0 +1,227 @@
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Subcommand, ValueEnum};
+use file_channel::kafka::{self, KafkaSink, KafkaSource, SourceOptions, Topic};
+use file_channel::sink::{self, Driver, DriverOptions};
+use file_channel::{Channel, FileChannel};
+
+use super::{Isolation, batch_bytes, duration};
+use crate::console;
+use crate::failure::{Failure, Result};
+use crate::signals::{Stop, TICK};
+use crate::target::Target;
+
+/// Move events between a channel and a Kafka topic, exactly once
+#[derive(Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct Kafka {
+    #[command(subcommand)]
+    direction: Direction,
+}
+
+const AFTER_HELP: &str = "\
+Consumers must set isolation.level=read_committed, or they also see aborted batches.
+
+Examples:
+  file-channel kafka sink spool --brokers localhost:9092 --topic logs --follow
+  file-channel kafka source spool --brokers localhost:9092 --topic logs
+  file-channel kafka sink spool --brokers kafka:9093 --topic logs -X security.protocol=ssl";
+
+#[derive(Subcommand)]
+enum Direction {
+    /// Send the channel's events to a topic, until the channel is empty
+    #[command(after_help = AFTER_HELP)]
+    Sink(Sink),
+    /// Store a topic's records in the channel, up to the topic's end
+    #[command(after_help = AFTER_HELP)]
+    Source(Source),
+}
+
+#[derive(Args)]
+struct Connection {
+    #[command(flatten)]
+    target: Target,
+
+    /// The cluster, as HOST:PORT,...
+    #[arg(long)]
+    brokers: String,
+
+    /// The topic
+    #[arg(long)]
+    topic: String,
+
+    /// Set a librdkafka property, such as those for TLS and SASL (repeatable)
+    // Split here and not by clap, whose complaint would quote a secret.
+    #[arg(short = 'X', value_name = "KEY=VALUE")]
+    properties: Vec<String>,
+
+    /// Read such properties from a file, one on each line, which keeps secrets out of `ps`
+    #[arg(long, value_name = "FILE")]
+    properties_file: Option<PathBuf>,
+
+    /// How long a request may take before it counts as an outage
+    #[arg(long, value_name = "TIME", default_value = "15s", value_parser = duration)]
+    timeout: Duration,
+
+    /// Keep going: wait for more, and ride out outages
+    #[arg(long)]
+    follow: bool,
+
+    /// Move up to N events in a transaction [default: transaction-capacity]
+    #[arg(long, value_name = "N")]
+    batch: Option<NonZeroUsize>,
+}
+
+#[derive(Args)]
+struct Sink {
+    #[command(flatten)]
+    connection: Connection,
+
+    /// What is promised across failures
+    #[arg(long, value_enum, default_value_t)]
+    semantic: Semantic,
+
+    /// Names this sink in the cluster; a second with the same id stops the first [default: the channel's id]
+    #[arg(long)]
+    id: Option<String>,
+
+    /// Move events that Kafka rejects to the channel in this directory, and go on
+    #[arg(long, value_name = "DIR")]
+    dead_letter: Option<PathBuf>,
+}
+
+#[derive(Args)]
+struct Source {
+    #[command(flatten)]
+    connection: Connection,
+
+    /// Whether records of open and aborted transactions are stored too
+    #[arg(long, value_enum, default_value_t)]
+    isolation: Isolation,
+
+    /// Where the first run starts
+    #[arg(long, value_enum, default_value_t)]
+    start: Start,
+
+    /// Names this source's cursors. Needed only for topics of one name in several clusters
+    #[arg(long, default_value = "source")]
+    id: String,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+enum Semantic {
+    /// Nothing is lost or repeated
+    #[default]
+    ExactlyOnce,
+    /// Nothing is lost; a failure may repeat a batch
+    AtLeastOnce,
+    /// A failure may lose a batch
+    None,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+enum Start {
+    /// At the oldest record
+    #[default]
+    Earliest,
+    /// After the records that are there now
+    Latest,
+}
+
+impl Kafka {
+    pub fn run(self) -> Result<()> {
+        match self.direction {
+            Direction::Sink(sink) => sink.run(),
+            Direction::Source(source) => source.run(),
+        }
+    }
+}
+
+impl Connection {
+    fn topic(&self) -> Result<Topic> {
+        let read = |path: &PathBuf| {
+            std::fs::read_to_string(path).map_err(|cause| {
+                Failure::bad_input(format_args!("cannot read {}: {cause}", path.display()))
+            })
+        };
+        let file = self.properties_file.as_ref().map(read).transpose()?.unwrap_or_default();
+        let lines = file.trim_start_matches('\u{feff}').lines().map(str::trim);
+        let lines = lines.filter(|line| !line.is_empty() && !line.starts_with('#'));
+        let mut topic = Topic::new(&self.brokers, &self.topic).timeout(self.timeout);
+        for property in lines.chain(self.properties.iter().map(String::as_str)) {
+            let pair = property.split_once('=');
+            let (key, value) = pair
+                .ok_or_else(|| Failure::bad_input("a Kafka property must be written KEY=VALUE"))?;
+            topic = topic.set(key.trim(), value.trim_start())?;
+        }
+        Ok(topic)
+    }
+
+    fn batch_events(&self) -> usize {
+        self.batch.map_or(usize::MAX, NonZeroUsize::get)
+    }
+}
+
+/// Runs `work` with a progress bar, until it ends or a signal comes, and closes the channel.
+fn supervise(
+    channel: &FileChannel,
+    work: impl FnOnce(&dyn Fn(u64) -> bool) -> file_channel::Result<u64>,
+) -> Result<()> {
+    let (stop, progress) = (Stop::on_signals()?, console::events_bar(None));
+    let outcome = work(&|done| {
+        progress.set_position(done);
+        !stop.requested()
+    });
+    Ok(outcome.and(channel.close())?)
+}
+
+impl Sink {
+    fn run(self) -> Result<()> {
+        let Self { connection, semantic, id, dead_letter } = self;
+        let (topic, channel) = (connection.topic()?, connection.target.open()?);
+        let id = id.unwrap_or_else(|| channel.id());
+        // The marker is kept per id and topic, and so is what the channel remembers of it.
+        let name = format!(
+            "kafka/{:08x}",
+            crc32fast::hash(format!("{id}/{}", connection.topic).as_bytes())
+        );
+        super::take::warn_of_prepared(&channel, Some(&name))?;
+        let mut options = DriverOptions::new(name).batch_events(connection.batch_events());
+        options = options.batch_bytes(batch_bytes(connection.batch)).semantic(match semantic {
+            Semantic::ExactlyOnce => sink::Semantic::ExactlyOnce,
+            Semantic::AtLeastOnce => sink::Semantic::AtLeastOnce,
+            Semantic::None => sink::Semantic::None,
+        });
+        if let Some(dir) = dead_letter {
+            options = options.dead_letters(FileChannel::open(dir)?);
+        }
+        let mut driver = Driver::new(&channel, KafkaSink::new(topic, id), options)?;
+        supervise(&channel, |goes_on| match connection.follow {
+            true => driver.run(goes_on),
+            false => driver.drain_up_to(u64::MAX, goes_on),
+        })
+    }
+}
+
+impl Source {
+    fn run(self) -> Result<()> {
+        let Self { connection, isolation, start, id } = self;
+        let topic = connection.topic()?;
+        // A short wait for room keeps it awake to signals. Under --follow it then tries again.
+        let wait = humantime::format_duration(TICK).to_string();
+        let settings = connection.target.options()?.set_default("keep-alive", &wait)?;
+        let channel = settings.create(true).open(&connection.target.dir)?;
+        let batch_events = connection.batch_events().min(channel.transaction_capacity());
+        let options = SourceOptions::new(id).isolation(isolation.into()).batch_events(batch_events);
+        let options = options.start(match start {
+            Start::Earliest => kafka::Start::Earliest,
+            Start::Latest => kafka::Start::Latest,
+        });
+        let mut source = KafkaSource::new(&channel, topic, options);
+        supervise(&channel, |goes_on| {
+            if connection.follow { source.run(goes_on) } else { source.drain(goes_on) }
+        })
+    }
+}

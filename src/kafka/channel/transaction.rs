@@ -1,0 +1,176 @@
+//! A transaction on a Kafka channel.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::inbox::{Fetched, Inbox};
+use super::{Shared, no_cursors};
+use crate::sync::Deadline;
+use crate::thread_bound::ThreadBound;
+use crate::{Error, Event, Limit, Receipt, Result, Take, Transaction};
+
+/// The longest that one taker keeps the others, and commits, away from the consumer.
+const TURN: Duration = Duration::from_millis(5);
+
+pub(super) struct KafkaTransaction {
+    _bound: ThreadBound,
+    shared: Arc<Shared>,
+    puts: Vec<Event>,
+    taken: Vec<Fetched>,
+}
+
+impl KafkaTransaction {
+    pub fn new(shared: Arc<Shared>, bound: ThreadBound) -> Self {
+        Self { _bound: bound, shared, puts: Vec::new(), taken: Vec::new() }
+    }
+
+    fn at_capacity(&self) -> Error {
+        let limit =
+            Limit::new("transaction-capacity", self.shared.options.transaction_capacity as u64);
+        Error::TransactionFull { limit }
+    }
+
+    /// Even a take that does not wait first catches up, for up to the topic's time-out, with what the
+    /// group had when it joined and with this channel's own puts. Otherwise it could not say "empty".
+    fn fetch(&self, take: Take, batch: &mut Vec<Fetched>) -> Result<()> {
+        let Shared { topic, group, inbox, ends, .. } = &*self.shared;
+        let (mut wait, mut patience) =
+            (Deadline::After(take.wait).started(), Deadline::After(topic.timeout));
+        let mut bytes = 0;
+        while batch.len() < take.max_events {
+            let mut slot = inbox.lock();
+            self.shared.check_open()?;
+            slot.take_if(|inbox| inbox.is_spent());
+            let inbox = match &mut *slot {
+                Some(inbox) => inbox,
+                vacant => vacant.insert(Inbox::join(topic, group)?),
+            };
+            match inbox.next_size() {
+                Some(size) if bytes + size > take.max_bytes && !batch.is_empty() => break,
+                Some(size) => {
+                    bytes += size;
+                    batch.extend(inbox.pop());
+                    inbox.forget_reached(&mut ends.lock());
+                }
+                None if inbox.poll(Duration::ZERO)? => {}
+                None => {
+                    let is_behind = !inbox.has_caught_up(&mut ends.lock());
+                    if is_behind && patience.remaining().is_zero() {
+                        // Someone else's open transaction may be holding ours back.
+                        ends.lock().clear();
+                    }
+                    let is_wanted = batch.is_empty() && !wait.remaining().is_zero();
+                    if !is_wanted && (!is_behind || patience.remaining().is_zero()) {
+                        break;
+                    }
+                    inbox.poll(TURN)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Transaction for KafkaTransaction {
+    fn put_batch(&mut self, events: &[Event]) -> Result<()> {
+        let options = &self.shared.options;
+        self.shared.stats.lock().put_attempts += events.len() as u64;
+        self.shared.check_open()?;
+        if !self.taken.is_empty() {
+            return Err(Error::MixedTransaction { attempted: "put" });
+        }
+        if let Some(size) =
+            events.iter().map(Event::size).find(|size| *size > options.max_event_size)
+        {
+            return Err(Error::EventTooLarge {
+                size,
+                limit: Limit::new("max-event-size", options.max_event_size),
+            });
+        }
+        if self.puts.len() + events.len() > options.transaction_capacity {
+            return Err(self.at_capacity());
+        }
+        self.puts.extend_from_slice(events);
+        self.shared.stats.lock().puts_in_flight += events.len() as u64;
+        Ok(())
+    }
+
+    fn take_batch(&mut self, mut take: Take) -> Result<Vec<Event>> {
+        if !self.puts.is_empty() {
+            return Err(Error::MixedTransaction { attempted: "take" });
+        }
+        let room = self.shared.options.transaction_capacity - self.taken.len();
+        if room == 0 {
+            return Err(self.at_capacity());
+        }
+        take.max_events = take.max_events.min(room);
+        let mut batch = Vec::new();
+        let fetched = self.fetch(take, &mut batch);
+        let events: Vec<Event> = batch.iter().map(|fetched| fetched.event.clone()).collect();
+
+        self.taken.append(&mut batch);
+
+        let mut stats = self.shared.stats.lock();
+        stats.take_attempts += events.len().max(1) as u64;
+        stats.takes_in_flight += events.len() as u64;
+        stats.take_errors += u64::from(matches!(fetched, Err(Error::Kafka { .. })));
+        drop(stats);
+        // The events before a fault are delivered. The next take meets it again.
+        if events.is_empty() { fetched.map(|()| events) } else { Ok(events) }
+    }
+
+    fn keep_first(&mut self, count: usize) {
+        let returned = self.taken.split_off(count.min(self.taken.len()));
+        if !returned.is_empty() {
+            self.shared.stats.lock().takes_in_flight -= returned.len() as u64;
+            if let Some(inbox) = &mut *self.shared.inbox.lock() {
+                inbox.give_back(returned.into_iter());
+            }
+        }
+    }
+
+    fn set_cursor(&mut self, _name: &str, _value: &[u8]) -> Result<()> {
+        Err(no_cursors())
+    }
+
+    fn remove_cursor(&mut self, _name: &str) -> Result<()> {
+        Err(no_cursors())
+    }
+
+    fn expect_cursor(&mut self, _name: &str, _value: Option<&[u8]>) -> Result<()> {
+        Err(no_cursors())
+    }
+
+    fn commit(mut self: Box<Self>) -> Result<Receipt> {
+        let shared = self.shared.clone();
+        shared.check_open()?;
+        if !self.puts.is_empty() {
+            shared.produce(&self.puts).inspect_err(|_| shared.stats.lock().put_errors += 1)?;
+            shared.stats.lock().puts += self.puts.len() as u64;
+        }
+        if !self.taken.is_empty() {
+            let committed = shared
+                .inbox
+                .lock()
+                .as_mut()
+                .map_or(Err(Error::Closed), |inbox| inbox.commit(&self.taken));
+            committed.inspect_err(|_| shared.stats.lock().take_errors += 1)?;
+            let (count, mut stats) =
+                (std::mem::take(&mut self.taken).len() as u64, shared.stats.lock());
+            stats.takes += count;
+            stats.takes_in_flight -= count;
+        }
+        Ok(Receipt::default())
+    }
+
+    fn rollback(self: Box<Self>) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for KafkaTransaction {
+    fn drop(&mut self) {
+        self.keep_first(0);
+        self.shared.stats.lock().puts_in_flight -= self.puts.len() as u64;
+    }
+}
