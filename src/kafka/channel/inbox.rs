@@ -85,7 +85,6 @@ impl Inbox {
     }
 
     /// Whether it has read what was there when it joined, and up to `ends` in its own partitions.
-
     pub fn has_caught_up(&self, ends: &mut BTreeMap<i32, i64>) -> bool {
         self.forget_reached(ends);
         let is_read =
