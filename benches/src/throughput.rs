@@ -137,6 +137,7 @@ fn with_load<T>(workload: Workload, job: impl FnOnce() -> T) -> T {
     let order = std::sync::atomic::Ordering::Relaxed;
     thread::scope(|scope| {
         for _ in 0..if workload.kind == Kind::PutOnBusyMachine { 2 } else { 0 } {
+            #[expect(clippy::missing_spin_loop, reason = "it stands for a thread with real work")]
             scope.spawn(|| while !is_done.load(order) {});
         }
         let result = job();

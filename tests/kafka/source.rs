@@ -121,10 +121,11 @@ fn a_full_channel_pauses_it_and_loses_nothing() {
 #[test]
 fn null_binary_and_repeated_parts_survive_the_way_through_a_channel() {
     type Bytes = Option<Vec<u8>>;
+    type HeaderList = Vec<(String, Bytes)>;
     let (cluster, scratch) = (cluster(), Scratch::new());
     let some = |bytes: &[u8]| Some(bytes.to_vec());
     let named = |name: &str, value: Bytes| (name.to_owned(), value);
-    let records: Vec<(Bytes, Bytes, Vec<(String, Bytes)>)> = vec![
+    let records: Vec<(Bytes, Bytes, HeaderList)> = vec![
         (None, some(b""), vec![]),
         (some(b""), None, vec![named("plain", some(b"text"))]),
         (
