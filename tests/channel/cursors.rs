@@ -44,7 +44,7 @@ fn compare_and_set_lets_one_of_a_group_win_and_stores_nothing_of_the_losers() {
     };
     thread::scope(|scope| {
         for _ in 0..8 {
-            scope.spawn(|| (0..25).for_each(|_| drop(increment())));
+            scope.spawn(|| (0..25).for_each(|_| _ = increment()));
         }
     });
     assert_eq!(channel.cursor("n").unwrap().unwrap(), [200].as_slice());
