@@ -161,6 +161,7 @@ impl Log {
             settings: plan.settings.clone(),
             channel: state.channel,
             files: files.clone(),
+            opened_at: (state.next_id, state.position),
             group: GroupCommit::new(),
             chores: Chores::default(),
             dir_locks: Mutex::new(dir_locks),

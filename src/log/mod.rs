@@ -41,6 +41,7 @@ use self::books::Books;
 use self::checkpoint::Checkpointer;
 use self::chores::Chores;
 use self::files::DataFiles;
+use self::format::Position;
 use self::group::GroupCommit;
 use self::reader::EventReader;
 use self::space::Space;
@@ -55,6 +56,8 @@ pub(crate) struct Log {
     pub settings: Settings,
     pub channel: ChannelId,
     pub files: Arc<DataFiles>,
+    /// The next id and the end of the log, as this open found them.
+    opened_at: (u64, Position),
     group: GroupCommit<Request>,
     chores: Chores,
 

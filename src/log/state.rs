@@ -186,7 +186,8 @@ impl State {
     pub fn prepared_takes(&self) -> IdSet {
         let mut ids = IdSet::default();
         let takes = self.prepared.iter().flat_map(|prepared| &prepared.takes);
-        takes.for_each(|taken| ids.insert(taken.ids.clone()));
+        // One that named ids yet to be given out would hide later puts.
+takes.for_each(|taken| ids.insert(taken.ids.start..taken.ids.end.min(self.next_id)));
         ids
     }
 

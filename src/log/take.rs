@@ -105,8 +105,9 @@ impl Log {
                 let first = books.state.queue.first_unclaimed(&books.claimed, 0);
                 let Some((run, free)) = first.filter(|_| room > 0) else { return Ok(()) };
                 let ids = free.start..free.end.min(free.start.saturating_add(room));
+                let (run, ids) = self.on_one_side_of_the_open(run.clone(), ids);
                 books.claimed.insert(ids.clone());
-                (run.clone(), ids)
+                (run, ids)
             };
             batch.events.reserve((ids.end - ids.start).min(4096) as usize);
             let read = reader.read(&run, &mut ids, take.max_bytes, batch);
@@ -118,6 +119,18 @@ impl Log {
                 return Ok(());
             }
         }
+    }
+
+    /// Events put since the open are looked for only in what has been written since. So an older
+    /// frame that contradicts the snapshot, and claims their ids, cannot pass for them.
+    fn on_one_side_of_the_open(&self, mut run: Run, mut ids: Range<u64>) -> (Run, Range<u64>) {
+        let (first_new_id, position) = self.opened_at;
+        if ids.start < first_new_id {
+            ids.end = ids.end.min(first_new_id);
+        } else if run.start.file == position.file {
+            run.start = run.start.max(position);
+        }
+        (run, ids)
     }
 
     /// Waits until a take would not come back empty. False if the wait ended first.

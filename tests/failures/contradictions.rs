@@ -53,3 +53,35 @@ fn events_in_a_file_that_the_snapshot_does_not_list_are_reported() {
     let damage = inspect::verify(DIR, &options(&disk)).unwrap().damage;
     assert_eq!(Vec::from_iter(damage.into_iter().map(|found| found.events)), [Some(ids)]);
 }
+
+#[test]
+fn a_queued_frame_that_claims_too_many_ids_does_not_stand_in_for_a_later_put() {
+    let empty = closed_channel(0..0);
+    let (one, two) = (copy_with(&empty, &["1234567"]), copy_with(&empty, &["a", "b"]));
+    two.write_file(CHECKPOINT, &one.read_file(CHECKPOINT).unwrap()).unwrap();
+
+    let channel = open(&two);
+    put(&channel, 0..1).unwrap();
+    let taken = channel.begin().unwrap().take_batch(file_channel::Take::events(9)).unwrap();
+    assert_eq!(taken, [Event::new("a"), event(0)]);
+}
+
+#[test]
+fn a_prepared_take_that_names_ids_yet_to_come_does_not_hide_later_puts() {
+    let disk = closed_channel(0..1);
+    let mut tx = open(&disk).begin().unwrap();
+    tx.take().unwrap();
+    tx.prepare("xid").unwrap();
+
+    // After the xid come the empty owner, destination and extents, and one take of one id from 1.
+    let mut bytes = disk.read_file(CHECKPOINT).unwrap();
+    let found = bytes.windows(9).position(|window| window == b"xid\0\0\0\x01\x01\x01");
+    bytes[found.unwrap() + 8] = 9;
+    let checksum = crc32fast::hash(&bytes[12..24 + usize::from(bytes[16])]);
+    bytes[8..12].copy_from_slice(&checksum.to_le_bytes());
+    disk.write_file(CHECKPOINT, &bytes).unwrap();
+
+    let channel = open(&disk);
+    put(&channel, 1..2).unwrap();
+    assert_eq!(drain(&channel), [1]);
+}
