@@ -187,7 +187,7 @@ impl State {
         let mut ids = IdSet::default();
         let takes = self.prepared.iter().flat_map(|prepared| &prepared.takes);
         // One that named ids yet to be given out would hide later puts.
-takes.for_each(|taken| ids.insert(taken.ids.start..taken.ids.end.min(self.next_id)));
+        takes.for_each(|taken| ids.insert(taken.ids.start..taken.ids.end.min(self.next_id)));
         ids
     }
 

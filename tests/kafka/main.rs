@@ -51,6 +51,10 @@ impl Cluster {
         producer.flush(LONG).unwrap();
         if commit { producer.commit_transaction(LONG) } else { producer.abort_transaction(LONG) }
             .unwrap();
+        // The broker writes its markers after it has answered. A successor has to wait for them.
+        let successor: BaseProducer =
+            self.config().set("transactional.id", topic).create().unwrap();
+        successor.init_transactions(LONG).unwrap();
     }
 
     /// What Kafka's own Java consumer prints for partition 0. It reads up to a record that is added
