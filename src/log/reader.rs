@@ -233,7 +233,10 @@ impl EventReader {
     /// Walks the run to the commit that gave out `id`. A bad frame on the way matters only if
     /// that commit never turns up.
     fn find_commit(&mut self, run: &Run, id: u64) -> Result<(Frame, Range<u64>), Fault> {
-        let known = self.place.as_ref().filter(|place| place.commit_ids.start <= id).map(|place| {
+        // A frame before the run is no guide: a contradictory one may claim to end inside it.
+        let is_on_the_way =
+            |place: &&Place| place.commit.start >= run.start && place.commit_ids.start <= id;
+        let known = self.place.as_ref().filter(is_on_the_way).map(|place| {
             if id < place.commit_ids.end { place.commit.start } else { place.commit.end }
         });
         let mut at =
