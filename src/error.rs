@@ -101,6 +101,35 @@ pub enum Error {
         pid: Option<u32>,
     },
 
+    /// The process that serves the channel does not answer. It may be stopped or stuck.
+    #[error(
+        "{} is in use by {}, which does not answer: let it continue, or end it",
+        dir.display(),
+        owner(*pid)
+    )]
+    NoAnswer {
+        /// The channel's directory.
+        dir: PathBuf,
+        /// The owner's process id, if it is known.
+        pid: Option<u32>,
+    },
+
+    /// The connection to the channel's owner ended, which rolled the transaction back. Begin again.
+    #[error("the owner of {} went away, so the transaction was rolled back: retry", dir.display())]
+    Disconnected {
+        /// The channel's directory.
+        dir: PathBuf,
+    },
+
+    /// A key that the channel needs is missing or wrong. The data is sound, and nothing has changed.
+    #[error("{} is encrypted: {reason}", dir.display())]
+    Key {
+        /// The channel's directory.
+        dir: PathBuf,
+        /// Which key is needed, and what to do.
+        reason: String,
+    },
+
     /// The directory does not exist, or holds something other than a channel.
     #[error("{} is not a channel: {reason}", dir.display())]
     NotAChannel {
@@ -216,6 +245,30 @@ pub enum Error {
         reason: String,
         /// Whether it may pass by itself, so that a retry makes sense.
         is_transient: bool,
+    },
+
+    /// A file that Apache Flume wrote is damaged or missing.
+    #[error(
+        "Flume's {} is damaged at offset {offset}: {problem}. \
+         Set on-damage=skip to import what can be read",
+        file.display()
+    )]
+    FlumeCorrupt {
+        /// The damaged or missing file.
+        file: PathBuf,
+        /// Where in it the damage starts.
+        offset: u64,
+        /// What is wrong there.
+        problem: String,
+    },
+
+    /// Flume's directories cannot be imported as they are: they are encrypted, for example.
+    #[error("cannot import {}: {reason}", path.display())]
+    CannotImport {
+        /// The file or directory that says so.
+        path: PathBuf,
+        /// What was found, and what to do.
+        reason: String,
     },
 
     /// A system call failed.

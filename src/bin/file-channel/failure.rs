@@ -67,10 +67,12 @@ impl From<Error> for Failure {
             | Error::InvalidArgument { .. }
             | Error::InvalidSetting { .. }
             | Error::NotAChannel { .. }
+            | Error::Key { .. }
+            | Error::CannotImport { .. }
             | Error::UnsupportedVersion { .. } => Exit::BadInput,
-            Error::Corrupt { .. } => Exit::Damage,
+            Error::Corrupt { .. } | Error::FlumeCorrupt { .. } => Exit::Damage,
             Error::Full { .. } | Error::DiskFull { .. } => Exit::Full,
-            Error::Locked { .. } => Exit::InUse,
+            Error::Locked { .. } | Error::NoAnswer { .. } => Exit::InUse,
             _ => Exit::Other,
         };
         Self::new(exit, error)
