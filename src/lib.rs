@@ -65,7 +65,7 @@ pub use log::Recovery;
 pub use log::damage::{Damage, TornTail};
 pub use memory::{MemoryChannel, MemoryOptions};
 pub use processor::ChannelProcessor;
-pub use settings::{OnDamage, SyncPolicy, WhenFull};
+pub use settings::{Compression, OnDamage, SyncPolicy, WhenFull};
 pub use spillable::{SpillableMemoryChannel, SpillableOptions};
 pub use stats::{FileHolder, FileStats, Health, Stats, Totals};
 

@@ -8,7 +8,7 @@ use super::FileChannel;
 use crate::disk::{Disk, RealDisk};
 use crate::log::OpenPlan;
 use crate::settings::{Setting, Settings, read_settings_file};
-use crate::{OnDamage, Result, SyncPolicy, WhenFull};
+use crate::{Compression, OnDamage, Result, SyncPolicy, WhenFull};
 
 /// How to open a [`FileChannel`].
 ///
@@ -112,6 +112,25 @@ impl FileOptions {
         self.with(Setting::DataDirs(dirs.into_iter().map(Into::into).collect()))
     }
 
+    /// How new events are compressed. By default they are not.
+    pub fn compression(self, compression: Compression) -> Self {
+        self.with(Setting::Compression(compression))
+    }
+
+    /// Encrypts new events and cursor values with the last key in this file, and reads with any.
+    ///
+    /// Each line is `NAME=` and 64 hexadecimal digits. A relative path starts at the working
+    /// directory. The file is read at every open and reopen, and needs the `encryption` feature.
+    pub fn key_file(self, path: impl Into<PathBuf>) -> Self {
+        self.with(Setting::KeyFile(Some(path.into())))
+    }
+
+    /// `false` stops encrypting, and keeps the key file for reading. `true` refuses to open without
+    /// a key file. By default a channel encrypts once it has been given one.
+    pub fn encrypt(self, encrypt: bool) -> Self {
+        self.with(Setting::Encrypt(encrypt))
+    }
+
     /// Sets any setting from text, as `channel.toml` spells it.
     pub fn set(self, key: &str, value: &str) -> Result<Self> {
         Setting::parse(key, value).map(|setting| self.with(setting))
@@ -153,6 +172,7 @@ impl FileOptions {
         for setting in self.defaults.iter().chain(&from_file).chain(&self.overrides) {
             settings.apply(setting.clone())?;
         }
+        settings.key_file = settings.key_file.map(|path| RealDisk.resolve(&path));
         Ok(OpenPlan {
             disk: self.disk.clone(),
             dir: self.disk.resolve(dir),

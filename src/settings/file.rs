@@ -28,10 +28,16 @@ pub(crate) fn read_settings_file(disk: &dyn Disk, dir: &Path) -> Result<Vec<Sett
     }
     let mut bytes = vec![0; len as usize];
     file.read_full_at(&mut bytes, 0).at("read", &path)?;
-    parse(&bytes).map_err(|(offset, error)| {
+    let settings = parse(&bytes).map_err(|(offset, error)| {
         let line = 1 + bytes.iter().take(offset).filter(|byte| **byte == b'\n').count();
         at_line(error, &path, line)
-    })
+    })?;
+    // The file must mean the same wherever a command is run.
+    let anchored = |setting| match setting {
+        Setting::KeyFile(Some(path)) => Setting::KeyFile(Some(dir.join(path))),
+        other => other,
+    };
+    Ok(settings.into_iter().map(anchored).collect())
 }
 
 /// On failure, gives the offset of the fault with the error.

@@ -49,6 +49,19 @@ pub enum OnDamage {
     Skip,
 }
 
+/// How each transaction's events are compressed. Every event stays readable whatever is chosen later.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Compression {
+    /// Not at all.
+    #[default]
+    None,
+    /// With LZ4, which is the faster.
+    Lz4,
+    /// With Zstandard, which is the smaller. Writing and reading it need the `zstd` feature.
+    Zstd,
+}
+
 /// The settings in force.
 #[derive(Debug, Clone)]
 pub(crate) struct Settings {
@@ -65,6 +78,13 @@ pub(crate) struct Settings {
     pub on_damage: OnDamage,
     /// `None` keeps the directories that the channel remembers.
     pub data_dirs: Option<Vec<PathBuf>>,
+    pub compression: Compression,
+    /// In an open plan it is absolute.
+    pub key_file: Option<PathBuf>,
+    /// `None` encrypts if there is a key file, and never stops encrypting.
+    pub encrypt: Option<bool>,
+    /// The names of keys whose data an open may drop, if it does not have them.
+    pub lost_keys: Vec<String>,
 }
 
 impl Default for Settings {
@@ -82,6 +102,10 @@ impl Default for Settings {
             checkpoint_interval: Duration::from_secs(30),
             on_damage: OnDamage::Stop,
             data_dirs: None,
+            compression: Compression::None,
+            key_file: None,
+            encrypt: None,
+            lost_keys: Vec::new(),
         }
     }
 }
@@ -102,6 +126,10 @@ impl Settings {
             Setting::CheckpointInterval(value) => self.checkpoint_interval = value,
             Setting::OnDamage(value) => self.on_damage = value,
             Setting::DataDirs(value) => self.data_dirs = Some(value),
+            Setting::Compression(value) => self.compression = value,
+            Setting::KeyFile(value) => self.key_file = value,
+            Setting::Encrypt(value) => self.encrypt = Some(value),
+            Setting::LostKeys(value) => self.lost_keys = value,
         }
         Ok(())
     }
@@ -128,6 +156,10 @@ pub(crate) enum Setting {
     CheckpointInterval(Duration),
     OnDamage(OnDamage),
     DataDirs(Vec<PathBuf>),
+    Compression(Compression),
+    KeyFile(Option<PathBuf>),
+    Encrypt(bool),
+    LostKeys(Vec<String>),
 }
 
 type Parsed<T> = std::result::Result<T, String>;
@@ -154,10 +186,14 @@ const KEYS: &[(&str, Parser)] = &[
     ("on-damage", |text| {
         one_of(text, [("stop", OnDamage::Stop), ("skip", OnDamage::Skip)]).map(Setting::OnDamage)
     }),
-    ("data-dirs", |text| {
-        let dirs = text.split(',').map(str::trim).filter(|dir| !dir.is_empty());
-        Ok(Setting::DataDirs(dirs.map(PathBuf::from).collect()))
+    ("data-dirs", |text| Ok(Setting::DataDirs(list(text)))),
+    ("compression", |text| {
+        use Compression::{Lz4, None, Zstd};
+        one_of(text, [("none", None), ("lz4", Lz4), ("zstd", Zstd)]).map(Setting::Compression)
     }),
+    ("key-file", |text| or_none(text, |path| Ok(path.into())).map(Setting::KeyFile)),
+    ("encrypt", |text| one_of(text, [("true", true), ("false", false)]).map(Setting::Encrypt)),
+    ("lost-keys", |text| Ok(Setting::LostKeys(list(text)))),
 ];
 
 impl Setting {
@@ -195,6 +231,10 @@ impl Setting {
             Self::DataDirs(ref dirs) if dirs.len() > MAX_DATA_DIRS => {
                 ("data-dirs", "at most 64 directories")
             }
+            // As from a shell variable that is not set. It must not pass for "do not encrypt".
+            Self::KeyFile(Some(ref path)) if path.as_os_str().is_empty() => {
+                ("key-file", "the path of a file, or none")
+            }
             _ => return Ok(()),
         };
         Err(refuse(key, format!("it must be {range}")))
@@ -229,7 +269,11 @@ fn duration_or<T>(text: &str, word: &str, meaning: T, wrap: fn(Duration) -> T) -
     duration(text).map(wrap).map_err(|reason| format!("{reason}, nor {word:?}"))
 }
 
-fn or_none(text: &str, parse: fn(&str) -> Parsed<u64>) -> Parsed<Option<u64>> {
+fn list<T: for<'a> From<&'a str>>(text: &str) -> Vec<T> {
+    text.split(',').map(str::trim).filter(|item| !item.is_empty()).map(T::from).collect()
+}
+
+fn or_none<T>(text: &str, parse: fn(&str) -> Parsed<T>) -> Parsed<Option<T>> {
     if text.eq_ignore_ascii_case("none") { Ok(None) } else { parse(text).map(Some) }
 }
 
