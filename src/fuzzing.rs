@@ -3,11 +3,14 @@
 
 use bytes::Bytes;
 
+use crate::Compression;
 use crate::log::format::Position;
 use crate::log::format::events::{EventDecoder, EventEncoder, stored_len};
 use crate::log::format::frame::{self, FrameHeader};
+use crate::log::format::packing::Packing;
 use crate::log::format::record::{Put, Records};
 use crate::log::format::snapshot::{self, Decoded};
+use crate::log::pack::Packer;
 
 pub fn records(bytes: &[u8]) -> bool {
     let Some(records) = Records::decode(bytes) else { return false };
@@ -34,11 +37,16 @@ pub fn frame_header(bytes: &[u8]) -> bool {
     true
 }
 
-/// With `intact`, the frame's checksum has vouched for the bytes.
-pub fn events(bytes: &[u8], count: u64, intact: bool) -> bool {
-    let put = Put { count, salt: 0, flags: 0 };
-    let mut decoder = EventDecoder::new(Bytes::copy_from_slice(bytes), put, 0, intact);
-    let (mut events, mut encoder) = (Vec::new(), EventEncoder::new(Vec::new()));
+/// With `intact`, the frame's checksum has vouched for the bytes. They are packed if there is a
+/// `compression`.
+pub fn events(bytes: &[u8], count: u64, intact: bool, compression: Option<Compression>) -> bool {
+    let plain = Packing::Plain { salt: 0 };
+    let packing =
+        compression.map_or(plain, |compression| Packing::Packed { compression, key: None });
+    let packer = Packer::new("/".as_ref(), Default::default(), Vec::new());
+    let unpacked = packer.unpack(Put { count, packing }, Bytes::copy_from_slice(bytes), 0, intact);
+    let Ok(Some(mut decoder)) = unpacked else { return false };
+    let (mut events, mut encoder) = (Vec::new(), EventEncoder::new(Vec::new(), Some(0)));
     while let Some(id) = decoder.remaining().next() {
         match decoder.read(id) {
             Ok(event) => events.push(event),
@@ -48,7 +56,8 @@ pub fn events(bytes: &[u8], count: u64, intact: bool) -> bool {
     }
     events.iter().for_each(|event| encoder.push(event));
     assert_eq!(encoder.bytes.len() as u64, events.iter().map(stored_len).sum::<u64>());
-    let mut decoder = EventDecoder::new(encoder.bytes.into(), encoder.put, 0, false);
+    let (put, len) = (Put { count: encoder.count, packing: plain }, encoder.bytes.len());
+    let mut decoder = EventDecoder::new(encoder.bytes.into(), put, 0, false, len);
     for (id, event) in (0..).zip(&events) {
         assert!(
             decoder.read(id).is_ok_and(

@@ -74,7 +74,9 @@ impl FileChannel {
     pub(super) fn start(plan: OpenPlan) -> Result<Self> {
         let current = RwLock::new(Log::open(&plan)?);
         // A reopen that finds the directory gone must not pass off a new channel as the old one.
-        let plan = OpenPlan { may_create: false, ..plan };
+        let mut plan = OpenPlan { may_create: false, ..plan };
+        // Nor may it drop events, should the key file have gone wrong since.
+        plan.settings.lost_keys.clear();
         Ok(Self {
             shared: Arc::new(Shared {
                 plan,
@@ -146,6 +148,12 @@ impl FileChannel {
     /// The `keep-alive` in force.
     pub fn keep_alive(&self) -> Duration {
         self.shared.plan.settings.keep_alive
+    }
+
+    /// The `key-file` in force, as an absolute path, if what is put now gets encrypted.
+    pub fn key_file(&self) -> Option<&Path> {
+        let settings = &self.shared.plan.settings;
+        settings.key_file.as_deref().filter(|_| settings.encrypt != Some(false))
     }
 
     /// The channel's directory.

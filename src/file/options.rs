@@ -182,6 +182,14 @@ impl FileOptions {
         })
     }
 
+    /// Compresses and encrypts as `settings` do, wherever those came from.
+    pub(crate) fn packing_like(mut self, settings: &Settings) -> Self {
+        self.overrides.push(Setting::Compression(settings.compression));
+        self.overrides.extend(settings.key_file.clone().map(|path| Setting::KeyFile(Some(path))));
+        self.overrides.extend(settings.encrypt.map(Setting::Encrypt));
+        self
+    }
+
     fn with(mut self, setting: Setting) -> Self {
         self.overrides.push(setting);
         self

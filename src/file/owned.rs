@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::cursor::{CursorEdits, CursorValues};
+use crate::cursor::CursorEdits;
 use crate::log::format::events::{EventEncoder, stored_len};
+use crate::log::format::packing::CIPHER_OVERHEAD;
 use crate::log::format::record::{
     ANONYMOUS, CursorChange, Extent, Label, Records, Taken, TxId, Verdict,
 };
+use crate::log::pack::Subject;
 use crate::log::reader::Batch;
 use crate::log::{Appended, Log, Request, Reservation, Ticket};
 use crate::sync::Deadline;
@@ -18,7 +20,7 @@ const MAX_BUFFERED: u64 = 4 << 20;
 /// Bounds the size of a commit record.
 const MAX_EXTENTS: Limit = Limit::new("frames in a transaction", 1 << 16);
 /// Reserved once per transaction, for a frame's header and records.
-const FRAME_OVERHEAD: u64 = 96;
+const FRAME_OVERHEAD: u64 = 96 + CIPHER_OVERHEAD as u64;
 
 /// Dropping it gives back everything that it holds.
 pub(crate) struct OwnedTransaction {
@@ -41,12 +43,12 @@ impl OwnedTransaction {
     pub(super) fn new(log: Arc<Log>) -> Self {
         Self {
             keep_alive: log.settings.keep_alive,
+            encoder: log.packer.encoder(Vec::new()),
             log,
 
             cursors: CursorEdits::default(),
             tx: ANONYMOUS,
             has_streamed: false,
-            encoder: EventEncoder::new(Vec::new()),
             extents: Vec::new(),
             reserved: Reservation::default(),
             batch: Batch::default(),
@@ -86,7 +88,7 @@ impl OwnedTransaction {
         let written: u64 = self.extents.iter().map(|extent| extent.bytes).sum();
         let held = Reservation { bytes: self.reserved.bytes + written, ..self.reserved };
         self.log.reserve(self.tx, wanted, held, deadline, is_cancelled)?;
-        if self.encoder.bytes.len() as u64 + wanted.bytes <= self.buffer_limit() {
+        if self.encoder.plain_len() + wanted.bytes <= self.buffer_limit() {
             self.buffer(events, wanted);
             return Ok(());
         }
@@ -107,7 +109,8 @@ impl OwnedTransaction {
         granted.map(|wanted| self.buffer(events, wanted)).is_some()
     }
 
-    /// The room that `events` need, if this transaction may hold them at all.
+    /// The room that `events` need, if this transaction may hold them at all. How far they
+    /// compress is known only once they are written.
     fn measure(&self, events: &[Event]) -> Result<Reservation> {
         let settings = &self.log.settings;
         if self.taken_count > 0 {
@@ -150,7 +153,7 @@ impl OwnedTransaction {
         self.reserved += wanted;
         let limit = self.buffer_limit();
         let streamed = events.iter().try_for_each(|event| {
-            if self.encoder.bytes.len() as u64 + stored_len(event) > limit {
+            if self.encoder.plain_len() + stored_len(event) > limit {
                 self.flush(deadline)?;
             }
             self.encoder.push(event);
@@ -158,7 +161,7 @@ impl OwnedTransaction {
         });
         if streamed.is_err() {
             self.extents.truncate(extents_before);
-            self.encoder = EventEncoder::new(Vec::new());
+            self.encoder = self.log.packer.encoder(Vec::new());
             let mut surplus = std::mem::replace(&mut self.reserved, reserved_before);
             surplus -= reserved_before;
             self.log.release(surplus);
@@ -168,23 +171,28 @@ impl OwnedTransaction {
 
     /// Writes the buffered events as an extent.
     fn flush(&mut self, deadline: Deadline) -> Result<()> {
-        let put = self.encoder.put;
-        if put.count == 0 {
+        if self.encoder.count == 0 {
             return Ok(());
         }
         if self.extents.len() as u64 >= MAX_EXTENTS.value {
             return Err(Error::TransactionFull { limit: MAX_EXTENTS });
         }
+        let (put, packed) = self.log.packer.pack(&self.encoder)?;
         let records = Records { put: Some(put), ..Verdict::Pending { tx: self.named() }.into() };
-        let bytes = self.encoder.bytes.len() as u64;
-        let mut request = Request::new(records, std::mem::take(&mut self.encoder.bytes), false);
-        request.reservation = Reservation { events: 0, bytes };
+        let reservation = Reservation { events: 0, bytes: self.encoder.plain_len() };
+        let is_lent = packed.is_none();
+        let stored = packed.unwrap_or_else(|| std::mem::take(&mut self.encoder.bytes));
+        let (bytes, key) = (stored.len() as u64, put.packing.key());
+        let mut request = Request::new(records, stored, false);
+        request.reservation = reservation;
         let (request, outcome) = self.log.submit_patiently(request, self.reserved.events, deadline);
-        self.encoder.bytes = request.events;
-        self.extents.push(Extent { position: outcome?.position, count: put.count, bytes });
+        if is_lent {
+            self.encoder.bytes = request.events;
+        }
+        self.extents.push(Extent { position: outcome?.position, count: put.count, bytes, key });
         self.has_streamed = true;
-        self.reserved -= request.reservation;
-        self.encoder = EventEncoder::new(std::mem::take(&mut self.encoder.bytes));
+        self.reserved -= reservation;
+        self.encoder = self.log.packer.encoder(std::mem::take(&mut self.encoder.bytes));
         Ok(())
     }
 
@@ -250,7 +258,7 @@ impl OwnedTransaction {
 
     pub fn prepare(mut self, label: Label) -> Result<()> {
         let (tx, extents) = (self.named(), self.extents.clone());
-        let request = self.request(Verdict::Prepare { tx, time_ms: 0, label, extents }, true);
+        let request = self.request(Verdict::Prepare { tx, time_ms: 0, label, extents }, true)?;
         self.submit(request).map(drop)
     }
 
@@ -261,20 +269,27 @@ impl OwnedTransaction {
         }
         let (tx, extents) = (self.tx, self.extents.clone());
         let must_sync = self.log.settings.sync == SyncPolicy::Commit;
-        Ok(Some(self.request(Verdict::Commit { tx, time_ms: 0, first_id: 0, extents }, must_sync)))
+        self.request(Verdict::Commit { tx, time_ms: 0, first_id: 0, extents }, must_sync).map(Some)
     }
 
-    fn request(&mut self, verdict: Verdict, must_sync: bool) -> Request {
-        let listed = |values: CursorValues| {
-            values.into_iter().map(|(name, value)| CursorChange { name, value }).collect()
-        };
+    fn request(&mut self, verdict: Verdict, must_sync: bool) -> Result<Request> {
+        let packer = &self.log.packer;
         let CursorEdits { changes, expectations } = std::mem::take(&mut self.cursors);
-        let put = Some(self.encoder.put).filter(|put| put.count > 0);
-        let records =
-            Records { put, takes: joined(&self.batch.taken), cursors: listed(changes), verdict };
-        let mut request = Request::new(records, std::mem::take(&mut self.encoder.bytes), must_sync);
-        (request.expectations, request.reservation) = (listed(expectations), self.reserved);
-        request
+        let mut records = Records { takes: joined(&self.batch.taken), ..verdict.into() };
+        for (name, value) in changes {
+            let value =
+                value.map(|it| packer.pack_value(Subject::Cursor(&name), it)).transpose()?;
+            records.cursors.push(CursorChange { name, value });
+        }
+        let mut stored = Vec::new();
+        if self.encoder.count > 0 {
+            let (put, packed) = packer.pack(&self.encoder)?;
+            records.put = Some(put);
+            stored = packed.unwrap_or(std::mem::take(&mut self.encoder.bytes));
+        }
+        let mut request = Request::new(records, stored, must_sync);
+        (request.expectations, request.reservation) = (expectations, self.reserved);
+        Ok(request)
     }
 
     fn submit(&mut self, request: Request) -> Result<Appended> {

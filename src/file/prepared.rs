@@ -9,6 +9,7 @@ use super::owned::OwnedTransaction;
 use crate::cursor::{check_name, check_value};
 use crate::log::Request;
 use crate::log::format::record::{Label, Records, Taken, Verdict};
+use crate::log::pack::{Packer, Subject};
 use crate::log::state::PreparedTx;
 use crate::sync::Deadline;
 use crate::{Event, Receipt, Result};
@@ -32,18 +33,25 @@ pub struct Prepared {
     pub since: SystemTime,
 }
 
-impl From<&PreparedTx> for Prepared {
-    fn from(prepared: &PreparedTx) -> Self {
-        let Label { xid, owner, destination } = prepared.label.clone();
+impl Prepared {
+    /// Describes all but the destination, which may need a key.
+    pub(crate) fn outline(prepared: &PreparedTx) -> Self {
+        let Label { xid, owner, .. } = prepared.label.clone();
         let since = SystemTime::UNIX_EPOCH.checked_add(Duration::from_millis(prepared.time_ms));
         Self {
             xid,
             owner,
-            destination,
+            destination: Bytes::new(),
             puts: prepared.puts(),
             takes: prepared.takes.iter().map(Taken::count).sum(),
             since: since.unwrap_or(SystemTime::UNIX_EPOCH),
         }
+    }
+
+    pub(crate) fn unpack(prepared: &PreparedTx, packer: &Packer) -> Result<Self> {
+        let Label { xid, destination, .. } = &prepared.label;
+        let destination = packer.unpack_value(Subject::Destination(xid), destination)?;
+        Ok(Self { destination, ..Self::outline(prepared) })
     }
 }
 
@@ -57,17 +65,18 @@ pub(crate) fn prepare(
     check_value("a prepared transaction's owner", owner.as_bytes())?;
     check_value("a prepared transaction's destination", destination)?;
     let destination = Bytes::copy_from_slice(destination);
-    let label = Label { xid: xid.to_owned(), owner: owner.to_owned(), destination };
-    let (puts, takes) = tx.counts();
-    tx.prepare(label.clone())?;
-    let Label { xid, owner, destination } = label;
+    let stored = tx.log().packer.pack_value(Subject::Destination(xid), destination.clone())?;
+    let (xid, owner, (puts, takes)) = (xid.to_owned(), owner.to_owned(), tx.counts());
+    tx.prepare(Label { xid: xid.clone(), owner: owner.clone(), destination: stored })?;
     Ok(Prepared { xid, owner, destination, puts, takes, since: SystemTime::now() })
 }
 
 impl FileChannel {
     /// The transactions that are in doubt, oldest first.
     pub fn prepared(&self) -> Result<Vec<Prepared>> {
-        self.log().read_state(|state| state.prepared.iter().map(Prepared::from).collect())
+        let log = self.log();
+        let prepared = log.read_state(|state| state.prepared.clone())?;
+        prepared.iter().map(|prepared| Prepared::unpack(prepared, &log.packer)).collect()
     }
 
     /// Reads the events that a prepared transaction puts or takes. Those of a put have no ids yet.

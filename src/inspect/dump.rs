@@ -7,10 +7,11 @@ use std::time::{Duration, SystemTime};
 use crate::disk::OpenMode;
 use crate::log::directory::data_file_name;
 use crate::log::format::Position;
+use crate::log::format::packing::{KeyId, Packing};
 use crate::log::format::record::{CursorChange, DiscardReason, Verdict};
 use crate::log::replay::Replayed;
 use crate::log::scanner::{Frame, Scanner};
-use crate::{FileOptions, Result};
+use crate::{Compression, FileOptions, Result};
 
 /// One record of the log.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -81,7 +82,10 @@ fn describe_start(
     let (events, cursors, prepared) =
         (state.queue.len(), state.cursors.len(), state.prepared.len());
     let next_id = state.next_id;
-    let detail = format!("events={events} cursors={cursors} prepared={prepared} next-id={next_id}");
+    let name = state.key.map(|key| format!(" key-name={:?}", state.key_name(key)));
+    let key = key_id(state.key) + &name.unwrap_or_default();
+    let detail =
+        format!("events={events} cursors={cursors} prepared={prepared} next-id={next_id}{key}");
     described.push(("snapshot", detail));
     Ok((described, Some(state.position)))
 }
@@ -114,11 +118,19 @@ fn describe_frame(Frame { header, records }: &Frame) -> Vec<Described> {
             Verdict::Pending { tx } => format!(" ahead-of-tx={tx}"),
             _ => String::new(),
         };
-        ("put", format!("events={} bytes={}{streamed}", put.count, header.events.len))
+        let compression = match put.packing {
+            Packing::Packed { compression: Compression::Lz4, .. } => " compression=lz4",
+            Packing::Packed { compression: Compression::Zstd, .. } => " compression=zstd",
+            _ => "",
+        };
+        let (count, bytes, key) = (put.count, header.events.len, key_id(put.packing.key()));
+        ("put", format!("events={count} bytes={bytes}{compression}{key}{streamed}"))
     });
     let takes = records.takes.iter().map(|taken| ("take", format!("ids={}", span(&taken.ids))));
     let cursors = records.cursors.iter().map(|CursorChange { name, value }| match value {
-        Some(value) => ("cursor", format!("name={name:?} bytes={}", value.len())),
+        Some(value) => {
+            ("cursor", format!("name={name:?} bytes={}{}", value.plain_len(), key_id(value.key)))
+        }
         None => ("cursor", format!("name={name:?} removed")),
     });
     let verdict = match &records.verdict {
@@ -148,6 +160,10 @@ fn describe_frame(Frame { header, records }: &Frame) -> Vec<Described> {
         }
     };
     put.into_iter().chain(takes).chain(cursors).chain(verdict).collect()
+}
+
+fn key_id(key: Option<KeyId>) -> String {
+    key.map_or_else(String::new, |key| format!(" key={key}"))
 }
 
 fn span(ids: &Range<u64>) -> String {

@@ -2,7 +2,8 @@
 //!
 //! Only [`repair`] writes, so the rest work on a read-only or full disk. [`status`], [`peek`] and
 //! [`dump`] also work while the channel is open elsewhere. They then show what has been written,
-//! which may be a moment ahead of what has been acknowledged.
+//! which may be a moment ahead of what has been acknowledged. Only [`peek`] needs the keys of an
+//! encrypted channel.
 //!
 //! ```
 //! use file_channel::{Event, FileChannel, Transaction, inspect};
@@ -31,11 +32,14 @@ pub use repair::{Repair, repair};
 pub use status::{Status, status};
 pub use verify::{Verification, verify};
 
+use std::sync::Arc;
+
 use crate::Result;
 use crate::disk::LockMode;
 use crate::log::OpenPlan;
 use crate::log::directory::{not_a_channel, try_lock};
 use crate::log::discover::{Scrutiny, discover};
+use crate::log::pack::{Packer, read_key_file};
 use crate::log::reader::EventReader;
 use crate::log::replay::{Replayed, replay};
 use crate::log::scanner::Scanner;
@@ -66,6 +70,12 @@ fn scanner(replayed: &Replayed) -> Scanner {
     Scanner::new(replayed.files.clone(), replayed.state.channel.salt())
 }
 
-fn event_reader(replayed: &Replayed) -> EventReader {
-    EventReader::new(scanner(replayed))
+/// Has the keys if they are to be had. Whoever monitors a channel need not be able to read them.
+fn packer_at_hand(plan: &OpenPlan, replayed: &Replayed) -> Arc<Packer> {
+    let keys = plan.settings.key_file.as_deref().and_then(|path| read_key_file(path).ok());
+    Packer::new(&plan.dir, replayed.state.channel, keys.unwrap_or_default()).into()
+}
+
+fn event_reader(replayed: &Replayed, packer: &Arc<Packer>) -> EventReader {
+    EventReader::new(scanner(replayed), packer.clone())
 }

@@ -4,12 +4,14 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
-use crate::log::OpenPlan;
 use crate::log::format::record::Extent;
 use crate::log::id_set::IdSet;
+use crate::log::pack::Packer;
 use crate::log::reader::{Batch, EventReader, Fault};
 use crate::log::replay::Replayed;
+use crate::log::{OpenPlan, keys};
 use crate::{Damage, Event, FileOptions, OnDamage, Result};
 
 const BATCH_EVENTS: u64 = 1024;
@@ -32,6 +34,7 @@ pub enum Isolation {
 pub struct Peek {
     plan: OpenPlan,
     replayed: Replayed,
+    packer: Arc<Packer>,
     reader: EventReader,
     hidden: IdSet,
     unread: Range<u64>,
@@ -43,8 +46,11 @@ pub struct Peek {
 pub fn peek(dir: impl AsRef<Path>, options: &FileOptions) -> Result<Peek> {
     let plan = options.plan(dir.as_ref())?;
     let (replayed, _) = super::glance(&plan)?;
+    let packer = Arc::new(Packer::new(&plan.dir, replayed.state.channel, keys::load(&plan)?));
+    keys::check(&plan, &replayed.state, &packer, &[])?;
     let mut peek = Peek {
-        reader: super::event_reader(&replayed),
+        reader: super::event_reader(&replayed, &packer),
+        packer,
         hidden: replayed.state.prepared_takes(),
         unread: 0..replayed.state.next_id,
         prepared_puts: VecDeque::new(),
@@ -84,7 +90,7 @@ impl Peek {
         self.unread.start = ids.start;
         match read {
             Ok(()) => {}
-            Err(Fault::Failed(error)) => return Err(error),
+            Err(Fault::Unreadable { cause, .. } | Fault::Failed(cause)) => return Err(cause),
             Err(Fault::Damage(damage)) => {
                 // The owner may have had these events taken, and their file reclaimed, meanwhile.
                 self.refresh()?;
@@ -113,7 +119,7 @@ impl Peek {
 
     fn refresh(&mut self) -> Result<()> {
         self.replayed = super::glance(&self.plan)?.0;
-        self.reader = super::event_reader(&self.replayed);
+        self.reader = super::event_reader(&self.replayed, &self.packer);
         Ok(())
     }
 

@@ -29,7 +29,7 @@ pub fn repair(dir: impl AsRef<Path>, options: &FileOptions) -> Result<Repair> {
     let plan = OpenPlan { has_chores_thread: false, ..options.plan(dir.as_ref())? };
     let lock = directory::lock(&*plan.disk, &plan.dir, LockMode::Exclusive)?;
     let mut replayed = super::read_state(&plan, Scrutiny::Thorough)?;
-    let damage = super::verify::survey(&replayed)?.damage;
+    let damage = super::verify::survey(&plan, &replayed)?.damage;
     if damage.is_empty() {
         return Ok(Repair::default());
     }

@@ -7,6 +7,7 @@ use bytes::Bytes;
 
 use crate::log::describe;
 use crate::log::directory::{RESERVE, SPARE, owner_pid};
+use crate::log::pack::Subject;
 use crate::{Damage, FileOptions, Health, Prepared, Result, Stats};
 
 /// A channel as its files show it.
@@ -21,9 +22,16 @@ pub struct Status {
     pub owner_pid: Option<u32>,
     /// The gauges. Counters and open transactions exist only inside the owner, and are zero here.
     pub stats: Stats,
-    /// Every cursor, with its value.
+    /// The name of the key that the channel last encrypted with. `None` if it does not encrypt.
+    pub active_key: Option<String>,
+    /// The keys that an open must be given, each with the number of events that need it. One with
+    /// no events is needed for cursors or prepared transactions.
+    pub needed_keys: BTreeMap<String, u64>,
+    /// Every cursor whose value can be read, with that value.
     pub cursors: BTreeMap<String, Bytes>,
-    /// The transactions in doubt, oldest first.
+    /// The names of the other cursors: they are encrypted, and their key was not given.
+    pub encrypted_cursors: Vec<String>,
+    /// The transactions in doubt, oldest first. Without its key, a destination is empty.
     pub prepared: Vec<Prepared>,
     /// Damage that an open would meet. Only [`verify`](super::verify()) reads the events too.
     pub damage: Vec<Damage>,
@@ -46,13 +54,27 @@ pub fn status(dir: impl AsRef<Path>, options: &FileOptions) -> Result<Status> {
     stats.file.get_or_insert_default().disk_bytes =
         files.sum(|_, len| len) + blanks.map(|entry| entry.len).sum::<u64>();
 
+    let packer = super::packer_at_hand(&plan, &replayed);
+    let (mut cursors, mut encrypted_cursors) = (BTreeMap::new(), Vec::new());
+    for (name, value) in &state.cursors {
+        match packer.unpack_value(Subject::Cursor(name), value) {
+            Ok(value) => drop(cursors.insert(name.clone(), value)),
+            Err(_) => encrypted_cursors.push(name.clone()),
+        }
+    }
+    let prepared = |tx| Prepared::unpack(tx, &packer).unwrap_or_else(|_| Prepared::outline(tx));
+    let needed_keys = state.needed_keys().into_iter();
+
     Ok(Status {
         id: state.channel.to_string(),
         in_use,
         owner_pid: owner_pid(&*plan.disk, &plan.dir).filter(|_| in_use),
         stats,
-        cursors: state.cursors.clone(),
-        prepared: state.prepared.iter().map(Prepared::from).collect(),
+        active_key: state.key.map(|key| state.key_name(key)),
+        needed_keys: needed_keys.map(|(key, events)| (state.key_name(key), events)).collect(),
+        cursors,
+        encrypted_cursors,
+        prepared: state.prepared.iter().map(prepared).collect(),
         damage,
     })
 }

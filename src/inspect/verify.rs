@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use crate::disk::LockMode;
-use crate::log::directory;
 use crate::log::discover::Scrutiny;
-use crate::log::reader::{BAD_FRAME, Batch, Fault};
+use crate::log::reader::{BAD_FRAME, Batch, EventReader, Fault};
 use crate::log::replay::Replayed;
+use crate::log::{OpenPlan, directory};
 use crate::{Damage, FileOptions, Result, TornTail};
 
 /// What [`verify`] found. It is also the plan of a [`repair`](super::repair()), which removes
@@ -23,19 +23,21 @@ pub struct Verification {
 }
 
 /// Reads every held event, and all that recovery could need to find them. Bytes that only concern
-/// events which are gone are not checked.
+/// events which are gone are not checked. It needs no key; with the keys it also finds encrypted
+/// events that were altered on purpose.
 ///
 /// The channel cannot be open meanwhile: that gives [`Error::Locked`](crate::Error::Locked).
 pub fn verify(dir: impl AsRef<Path>, options: &FileOptions) -> Result<Verification> {
     let plan = options.plan(dir.as_ref())?;
     let _lock = directory::lock(&*plan.disk, &plan.dir, LockMode::Shared)?;
-    survey(&super::read_state(&plan, Scrutiny::Thorough)?)
+    survey(&plan, &super::read_state(&plan, Scrutiny::Thorough)?)
 }
 
-pub(super) fn survey(replayed: &Replayed) -> Result<Verification> {
-    let mut damage = Vec::new();
-    let events = check_queued_events(replayed, &mut damage)?;
-    check_prepared_puts(replayed, &mut damage)?;
+pub(super) fn survey(plan: &OpenPlan, replayed: &Replayed) -> Result<Verification> {
+    let (packer, mut damage) = (super::packer_at_hand(plan, replayed), Vec::new());
+    let reader = || super::event_reader(replayed, &packer);
+    let events = check_queued_events(replayed, reader(), &mut damage)?;
+    check_prepared_puts(replayed, reader(), &mut damage)?;
 
     // Reading has told exactly which events are lost, so whatever else is wrong affects none.
     let harmless = check_newest_file(replayed)?.into_iter().chain(replayed.missing_files());
@@ -50,8 +52,12 @@ pub(super) fn survey(replayed: &Replayed) -> Result<Verification> {
 }
 
 /// Gives the number that are intact.
-fn check_queued_events(replayed: &Replayed, damage: &mut Vec<Damage>) -> Result<u64> {
-    let (mut reader, mut intact) = (super::event_reader(replayed), 0);
+fn check_queued_events(
+    replayed: &Replayed,
+    mut reader: EventReader,
+    damage: &mut Vec<Damage>,
+) -> Result<u64> {
+    let mut intact = 0;
     for run in replayed.state.queue.runs() {
         let mut next = run.ids.start;
         while next < run.ids.end {
@@ -62,6 +68,10 @@ fn check_queued_events(replayed: &Replayed, damage: &mut Vec<Damage>) -> Result<
             match read {
                 Ok(()) => {}
                 Err(Fault::Failed(error)) => return Err(error),
+                Err(Fault::Unreadable { end, .. }) => {
+                    next = end.min(run.ids.end);
+                    intact += next - ids.start;
+                }
                 Err(Fault::Damage(found)) => {
                     next = found.events.as_ref().map_or(ids.end, |lost| lost.end);
                     damage.push(found);
@@ -72,11 +82,18 @@ fn check_queued_events(replayed: &Replayed, damage: &mut Vec<Damage>) -> Result<
     Ok(intact)
 }
 
-fn check_prepared_puts(replayed: &Replayed, damage: &mut Vec<Damage>) -> Result<()> {
-    let mut reader = super::event_reader(replayed);
+fn check_prepared_puts(
+    replayed: &Replayed,
+    mut reader: EventReader,
+    damage: &mut Vec<Damage>,
+) -> Result<()> {
     for prepared in &replayed.state.prepared {
         for extent in &prepared.extents {
-            damage.extend(reader.read_extent(*extent)?.1.into_iter().map(|found| {
+            let found = match reader.read_extent(*extent) {
+                Err(Fault::Unreadable { .. }) => continue,
+                read => read?.1,
+            };
+            damage.extend(found.into_iter().map(|found| {
                 let (problem, xid) = (&found.problem, &prepared.label.xid);
                 let problem = format!("{problem}, in the prepared put {xid:?} (resolve it first)");
                 Damage { problem, ..found }

@@ -8,12 +8,13 @@ use super::Log;
 use super::books::Books;
 use super::format::Position;
 use super::format::frame::{FrameHeader, HEADER_LEN, Section};
-use super::format::record::{CursorChange, Records, Verdict};
+use super::format::record::{Records, Verdict};
 use super::group::Ticket;
 use super::limits::Outlook;
 use super::room::Reservation;
 use super::space::Purpose;
 use super::writer::Writer;
+use crate::cursor::CursorValues;
 use crate::sync::thread;
 use crate::{Error, Result};
 
@@ -27,7 +28,7 @@ pub(crate) struct Request {
     pub events: Vec<u8>,
     events_section: Section,
     /// The values that cursors must have.
-    pub expectations: Vec<CursorChange>,
+    pub expectations: CursorValues,
     /// The xid of the prepared transaction that this decides.
     pub decides: Option<String>,
     /// Given back in the same step in which the state starts to count the events.
@@ -56,7 +57,7 @@ impl Request {
             records: records.into(),
             events_section: Section::of(&events),
             events,
-            expectations: Vec::new(),
+            expectations: CursorValues::new(),
             decides: None,
             reservation: Reservation::default(),
             must_sync,
@@ -195,7 +196,7 @@ impl Log {
             }
             (Some(xid), _) => Err(Error::NotPrepared { xid: xid.clone() }),
             (None, _) => {
-                outlook.check_expectations(&request.expectations)?;
+                outlook.check_expectations(&request.expectations, &self.packer)?;
                 outlook.check_cursor_limits(&request.records.cursors)?;
                 outlook.check_prepare(&request.records)
             }

@@ -9,6 +9,7 @@ use super::Log;
 use super::format::Position;
 use super::format::record::TxId;
 use super::id_set::IdSet;
+use super::pack::Subject;
 use super::room::Room;
 use super::state::{PreparedTx, State};
 use crate::disk::DiskFile;
@@ -92,11 +93,16 @@ impl Log {
     }
 
     pub fn cursor(&self, name: &str) -> Result<Option<Bytes>> {
-        self.read_state(|state| state.cursors.get(name).cloned())
+        let value = self.read_state(|state| state.cursors.get(name).cloned())?;
+        value.map(|value| self.packer.unpack_value(Subject::Cursor(name), &value)).transpose()
     }
 
     pub fn cursors(&self) -> Result<BTreeMap<String, Bytes>> {
-        self.read_state(|state| state.cursors.clone())
+        let unpacked =
+            self.read_state(|state| state.cursors.clone())?.into_iter().map(|(name, value)| {
+                self.packer.unpack_value(Subject::Cursor(&name), &value).map(|value| (name, value))
+            });
+        unpacked.collect()
     }
 
     pub fn find_prepared(&self, xid: &str) -> Result<PreparedTx> {

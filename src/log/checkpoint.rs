@@ -88,7 +88,8 @@ impl Log {
         })?;
 
         let path = self.files.home.join(CHECKPOINT);
-        let written = checkpointer.write(&*self.files.disk, &path, &bytes).at("write", &path);
+        let written = checkpointer.write(&*self.files.disk, &path, &bytes, state.key.is_some());
+        let written = written.at("write", &path);
         let mut books = self.books.lock();
         // A large state is written less often, so that checkpoints stay a small share of the I/O.
         books.until_checkpoint += (16 * len).saturating_sub(BYTES_BETWEEN);
@@ -127,9 +128,20 @@ impl Log {
 }
 
 impl Checkpointer {
-    fn write(&mut self, disk: &dyn Disk, path: &Path, bytes: &[u8]) -> io::Result<()> {
+    fn write(
+        &mut self,
+        disk: &dyn Disk,
+        path: &Path,
+        bytes: &[u8],
+        is_encrypted: bool,
+    ) -> io::Result<()> {
+        let is_first = self.file.is_none();
         let file = self.file.take().map_or_else(|| disk.open(path, OpenMode::Create), Ok)?;
         file.write_all_at(&mut [IoSlice::new(bytes)], 0)?;
+        // The end of an older, longer checkpoint may hold plain values.
+        if is_encrypted && is_first {
+            file.truncate(bytes.len() as u64)?;
+        }
         self.file = Some(file);
         Ok(())
     }

@@ -13,6 +13,7 @@ use super::files::DataFiles;
 use super::format::Position;
 use super::format::record::Verdict;
 use super::group::GroupCommit;
+use super::pack::Packer;
 use super::reader::EventReader;
 use super::replay::{Replayed, replay};
 use super::roll::SEAL_ROOM;
@@ -21,12 +22,12 @@ use super::space::{Purpose, Space};
 use super::state::{DataDir, ID_SKIP, State};
 use super::strangers::weed_out_strangers;
 use super::writer::{ActiveFile, Writer};
-use super::{Log, Request};
+use super::{Log, Request, keys};
 use crate::disk::{DirLock, Disk, DiskFile, LockMode, OpenMode};
 use crate::error::IoContext;
 use crate::settings::Settings;
 use crate::sync::{Condvar, Mutex, RwLock};
-use crate::{Error, OnDamage, Result};
+use crate::{Compression, Error, OnDamage, Result};
 
 /// What opening a channel found and did.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -63,17 +64,22 @@ pub(crate) struct Salvage {
 impl Log {
     pub fn open(plan: &OpenPlan) -> Result<(Arc<Self>, Recovery)> {
         let OpenPlan { disk, dir, settings, .. } = plan;
+        Packer::check(settings)?;
+        let keys = keys::load(plan)?;
         if plan.may_create {
             directory::create(&**disk, dir)?;
         }
         let lock = directory::lock(&**disk, dir, LockMode::Exclusive)?;
         let found = discover(disk, dir, settings.data_dirs.as_deref(), Scrutiny::Quick)?;
         let created = found.is_none();
-        let replayed = match found {
+        let mut replayed = match found {
             Some(found) => replay(found, Scrutiny::Quick)?,
             None if plan.may_create => blank_slate(disk, dir)?,
             None => return Err(not_a_channel(dir, None)),
         };
+        let packer = Packer::new(dir, replayed.state.channel, keys).writing(settings);
+        let lost_keys = keys::check(plan, &replayed.state, &packer, &settings.lost_keys)?;
+        let has_switched = keys::switch(plan, &mut replayed.state, &packer, &lost_keys)?;
         // A prepared put can be decided only in an open channel, so its missing file stops nothing.
         let missing = replayed.missing_files().into_iter().filter(|file| file.events.is_some());
         if settings.on_damage == OnDamage::Stop
@@ -94,19 +100,27 @@ impl Log {
             damage: replayed.damage.clone(),
         };
         let can_continue = !created && replayed.damage.is_empty();
-        Ok((Self::start(plan, lock, replayed, can_continue, false)?, recovery))
+        let log = Self::start(plan, lock, replayed, packer, can_continue, has_switched)?;
+        if let Err(error) = log.give_up(&lost_keys) {
+            let _ = log.close();
+            return Err(error.outside_commit());
+        }
+        Ok((log, recovery))
     }
 
-    /// Goes on in a new file, so that no later replay has to cross the damage.
+    /// Goes on in a new file, so that no later replay has to cross the damage. It has no keys,
+    /// and needs none as long as it is given no events and no values.
     pub fn salvage(plan: &OpenPlan, Salvage { lock, replayed }: Salvage) -> Result<Arc<Self>> {
         let can_continue = replayed.damage.is_empty();
-        Self::start(plan, lock, replayed, can_continue, true)
+        let packer = Packer::new(&plan.dir, replayed.state.channel, Vec::new());
+        Self::start(plan, lock, replayed, packer, can_continue, true)
     }
 
     fn start(
         plan: &OpenPlan,
         lock: DirLock,
         mut replayed: Replayed,
+        packer: Packer,
         can_continue: bool,
         must_roll: bool,
     ) -> Result<Arc<Self>> {
@@ -114,7 +128,11 @@ impl Log {
         let dirs = data_dirs(&replayed, plan.settings.data_dirs.as_deref());
         let must_roll = must_roll || !can_continue || dirs != replayed.state.dirs;
         replayed.state.dirs = dirs;
-        let log = Arc::new(Self::assemble(plan, lock, &replayed)?);
+        let log = Arc::new(Self::assemble(plan, lock, &replayed, packer.into())?);
+        if must_roll && replayed.state.key.is_some() {
+            // It may hold what was written before there was this key.
+            log.with_space(Space::drop_spare)?;
+        }
 
         let started = log.resume(&replayed, can_continue, must_roll).and_then(|()| {
             let may_have_lost_ids = !(replayed.state.closed && replayed.damage.is_empty());
@@ -133,12 +151,17 @@ impl Log {
         }
     }
 
-    fn assemble(plan: &OpenPlan, lock: DirLock, replayed: &Replayed) -> Result<Self> {
+    fn assemble(
+        plan: &OpenPlan,
+        lock: DirLock,
+        replayed: &Replayed,
+        packer: Arc<Packer>,
+    ) -> Result<Self> {
         let Replayed { state, files, .. } = replayed;
         let (home, salt) = (&files.home, state.channel.salt());
         let in_use = state.dirs.iter().filter(|dir| !dir.retired).map(|dir| home.join(&dir.path));
         let in_use = [home.clone()].into_iter().chain(in_use).collect();
-        let mut space = Space::new(files.clone(), &plan.settings, in_use, state.position.file);
+        let mut space = Space::new(files.clone(), &plan.settings, in_use, state);
         space.expect_snapshots(0);
         space.adopt_leftovers(home)?;
 
@@ -161,11 +184,12 @@ impl Log {
             settings: plan.settings.clone(),
             channel: state.channel,
             files: files.clone(),
+            packer: packer.clone(),
             opened_at: (state.next_id, state.position),
             group: GroupCommit::new(),
             chores: Chores::default(),
             dir_locks: Mutex::new(dir_locks),
-            reader: Mutex::new(EventReader::new(Scanner::new(files.clone(), salt))),
+            reader: Mutex::new(EventReader::new(Scanner::new(files.clone(), salt), packer)),
             checkpointer: Mutex::default(),
             lock: RwLock::new(()),
             writer: Mutex::new(Writer::new(
@@ -303,6 +327,9 @@ impl Log {
         // Everything is durable already. Without this record the next open only skips some ids.
         tolerate("record the close", close[0].outcome().map(drop));
         tolerate("reclaim a file", self.reclaim());
+        if self.settings.compression != Compression::None {
+            tolerate("trim the last file", self.trim_active());
+        }
         tolerate("write a checkpoint", self.checkpoint());
         self.books.lock().check_writable()
     }

@@ -4,11 +4,11 @@
 
 use std::collections::BTreeMap;
 
-use bytes::Bytes;
-
+use super::format::packing::Value;
 use super::format::record::{CursorChange, Label, Records, TxId, Verdict};
+use super::pack::{Packer, Subject};
 use super::state::State;
-use crate::cursor::{MAX_CURSOR_BYTES, MAX_CURSORS};
+use crate::cursor::{CursorValues, MAX_CURSOR_BYTES, MAX_CURSORS};
 use crate::{Error, Limit, Result};
 
 const MAX_PREPARED: Limit = Limit::new("prepared transactions", 1024);
@@ -23,18 +23,21 @@ pub(super) struct Outlook<'a, I> {
 }
 
 impl<'a, I: DoubleEndedIterator<Item = &'a Records> + Clone> Outlook<'a, I> {
-    pub fn check_expectations(&self, expectations: &[CursorChange]) -> Result<()> {
-        match expectations.iter().find(|wanted| self.cursor(&wanted.name) != wanted.value.as_ref())
-        {
-            Some(unmet) => Err(Error::CursorConflict { name: unmet.name.clone() }),
-            None => Ok(()),
+    pub fn check_expectations(&self, expectations: &CursorValues, packer: &Packer) -> Result<()> {
+        for (name, wanted) in expectations {
+            let value = self.cursor(name).map(|it| packer.unpack_value(Subject::Cursor(name), it));
+            if value.transpose()? != *wanted {
+                return Err(Error::CursorConflict { name: name.clone() });
+            }
         }
+        Ok(())
     }
 
     /// Refuses only growth, so that a channel at its limit can still move its cursors.
     pub fn check_cursor_limits(&self, changes: &[CursorChange]) -> Result<()> {
         let grows = |change: &CursorChange| {
-            change.value.as_ref().map(Bytes::len) > self.cursor(&change.name).map(Bytes::len)
+            change.value.as_ref().map(Value::plain_len)
+                > self.cursor(&change.name).map(Value::plain_len)
         };
         if !changes.iter().any(grows) {
             return Ok(());
@@ -42,11 +45,15 @@ impl<'a, I: DoubleEndedIterator<Item = &'a Records> + Clone> Outlook<'a, I> {
         // A prepared transaction must be able to commit, so its cursors count from the start.
         let promised = self.state.prepared.iter().flat_map(|prepared| &prepared.cursors);
         let ahead = self.ahead.clone().flat_map(|records| &records.cursors);
-        let mut sizes: BTreeMap<&str, usize> =
-            self.state.cursors.iter().map(|(name, value)| (name.as_str(), value.len())).collect();
+        let mut sizes: BTreeMap<&str, usize> = self
+            .state
+            .cursors
+            .iter()
+            .map(|(name, value)| (name.as_str(), value.plain_len()))
+            .collect();
         for change in promised.chain(ahead).filter(|change| change.value.is_some()).chain(changes) {
             match &change.value {
-                Some(value) => sizes.insert(&change.name, value.len()),
+                Some(value) => sizes.insert(&change.name, value.plain_len()),
                 None => sizes.remove(change.name.as_str()),
             };
         }
@@ -81,7 +88,7 @@ impl<'a, I: DoubleEndedIterator<Item = &'a Records> + Clone> Outlook<'a, I> {
             && !self.ahead.clone().any(decides)
     }
 
-    fn cursor(&self, name: &str) -> Option<&'a Bytes> {
+    fn cursor(&self, name: &str) -> Option<&'a Value> {
         let commits = self.ahead.clone().filter(|ahead| ahead.committed_ids().is_some());
         let latest = commits.flat_map(|records| &records.cursors).rfind(|c| c.name == name);
         latest.map_or_else(|| self.state.cursors.get(name), |change| change.value.as_ref())
@@ -95,9 +102,10 @@ fn as_prepare(records: &Records) -> Option<(&str, usize)> {
 }
 
 fn prepared_size(label: &Label, pointers: usize, cursors: &[CursorChange]) -> usize {
-    let cursor_size =
-        |change: &CursorChange| change.name.len() + change.value.as_ref().map_or(0, Bytes::len);
-    let label_size = label.xid.len() + label.owner.len() + label.destination.len();
+    let cursor_size = |change: &CursorChange| {
+        change.name.len() + change.value.as_ref().map_or(0, Value::plain_len)
+    };
+    let label_size = label.xid.len() + label.owner.len() + label.destination.plain_len();
     label_size + pointers * POINTER_BYTES + cursors.iter().map(cursor_size).sum::<usize>()
 }
 

@@ -13,8 +13,10 @@ pub(crate) mod files;
 pub(crate) mod format;
 mod group;
 pub(crate) mod id_set;
+pub(crate) mod keys;
 mod lifecycle;
 mod limits;
+pub(crate) mod pack;
 pub(crate) mod queue;
 pub(crate) mod reader;
 pub(crate) mod replay;
@@ -43,6 +45,7 @@ use self::chores::Chores;
 use self::files::DataFiles;
 use self::format::Position;
 use self::group::GroupCommit;
+use self::pack::Packer;
 use self::reader::EventReader;
 use self::space::Space;
 use self::state::ChannelId;
@@ -56,6 +59,7 @@ pub(crate) struct Log {
     pub settings: Settings,
     pub channel: ChannelId,
     pub files: Arc<DataFiles>,
+    pub packer: Arc<Packer>,
     /// The next id and the end of the log, as this open found them.
     opened_at: (u64, Position),
     group: GroupCommit<Request>,

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::format::Position;
+use super::format::packing::KeyId;
 use super::format::record::Taken;
 use super::id_set::IdSet;
 
@@ -22,6 +23,8 @@ pub(crate) struct Run {
     pub end_offset: u64,
     /// The size of the events; once some are gone, an estimate by their number.
     pub bytes: u64,
+    /// What all the events are encrypted with.
+    pub key: Option<KeyId>,
     /// Earlier files that hold events which were streamed or prepared ahead of their commit.
     pub borrowed_files: Vec<u64>,
 }
@@ -39,6 +42,7 @@ impl Run {
     fn can_absorb(&self, next: &Self) -> bool {
         self.ids.end == next.ids.start
             && self.start.file == next.start.file
+            && self.key == next.key
             && self.borrowed_files.is_empty()
             && next.borrowed_files.is_empty()
             && self.len() + next.len() <= MAX_RUN_LEN
@@ -157,7 +161,14 @@ mod tests {
 
     fn run(ids: Range<u64>, file: u64, offset: u64) -> Run {
         let start = Position { file, offset };
-        Run { ids, start, end_offset: offset + 100, bytes: 100, borrowed_files: Vec::new() }
+        Run {
+            ids,
+            start,
+            end_offset: offset + 100,
+            bytes: 100,
+            key: None,
+            borrowed_files: Vec::new(),
+        }
     }
 
     fn shape(queue: &FlumeEventQueue) -> Vec<(Range<u64>, u64, u64)> {

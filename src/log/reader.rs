@@ -1,12 +1,15 @@
 //! Turning the queue's pointers back into events.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::damage::Damage;
 use super::format::Position;
 use super::format::events::EventDecoder;
 use super::format::frame::HEADER_LEN;
+use super::format::packing::KeyId;
 use super::format::record::{Extent, Taken, Verdict};
+use super::pack::{ALTERED, Packer, Refusal};
 use super::queue::Run;
 use super::scanner::{Frame, Scanner};
 use crate::{Error, Event};
@@ -15,6 +18,11 @@ use crate::{Error, Event};
 #[derive(Debug)]
 pub(crate) enum Fault {
     Damage(Damage),
+    /// The events before the id `end` pass their checksum, but a key or a codec is lacking.
+    Unreadable {
+        end: u64,
+        cause: Error,
+    },
     Failed(Error),
 }
 
@@ -28,7 +36,7 @@ impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
         match fault {
             Fault::Damage(damage) => damage.into(),
-            Fault::Failed(error) => error,
+            Fault::Unreadable { cause, .. } | Fault::Failed(cause) => cause,
         }
     }
 }
@@ -56,6 +64,7 @@ impl Batch {
 /// Reads runs. It remembers its place, so reading in order costs no searching.
 pub(crate) struct EventReader {
     scanner: Scanner,
+    packer: Arc<Packer>,
     place: Option<Place>,
 }
 
@@ -75,8 +84,8 @@ impl Place {
 }
 
 impl EventReader {
-    pub fn new(scanner: Scanner) -> Self {
-        Self { scanner, place: None }
+    pub fn new(scanner: Scanner, packer: Arc<Packer>) -> Self {
+        Self { scanner, packer, place: None }
     }
 
     /// Adds `ids` of `run` to `batch` while it stays within `max_bytes`, and advances `ids.start`
@@ -139,12 +148,12 @@ impl EventReader {
     }
 
     /// The intact events of a prepared put's frame, which have no ids yet, and its damage.
-    pub fn read_extent(&mut self, extent: Extent) -> Result<(Vec<Event>, Vec<Damage>), Error> {
+    pub fn read_extent(&mut self, extent: Extent) -> Result<(Vec<Event>, Vec<Damage>), Fault> {
         let without_ids = |damage| Damage { events: None, ..damage };
         let (start, mut decoder) = match self.load_extent(extent, 0) {
             Ok(loaded) => loaded,
             Err(Fault::Damage(damage)) => return Ok((Vec::new(), vec![without_ids(damage)])),
-            Err(Fault::Failed(error)) => return Err(error),
+            Err(fault) => return Err(fault),
         };
         let (mut events, mut damage) = (Vec::new(), Vec::new());
         while let Some(index) = decoder.remaining().next() {
@@ -168,7 +177,7 @@ impl EventReader {
         limit = self.scanner.header(at, limit)?.map_or(limit, |header| header.end().offset);
         let frame = self.scanner.frame(at, limit)?;
         match frame.filter(|frame| frame.records.put.is_some_and(|put| put.count == extent.count)) {
-            Some(frame) => self.load_events(&frame, first_id, limit),
+            Some(frame) => self.load_events(&frame, extent.key, first_id, limit),
             None => {
                 let bytes = at.offset..limit.max(at.offset + extent.bytes);
                 let damage = self.describe(at.file, bytes, BAD_FRAME);
@@ -180,24 +189,26 @@ impl EventReader {
     fn load_events(
         &mut self,
         frame: &Frame,
+        key: Option<KeyId>,
         first_id: u64,
         limit: u64,
     ) -> Result<(Position, EventDecoder), Fault> {
         let (bytes, intact) = self.scanner.events(&frame.header, limit)?;
         let start = frame.header.events_start();
-        match frame.records.put {
-            Some(put) if put.flags == 0 => {
-                Ok((start, EventDecoder::new(bytes, put, first_id, intact)))
+        let ids = first_id..first_id + frame.records.put.map_or(0, |put| put.count);
+        // Otherwise plain events could be slipped in for encrypted ones.
+        let put = frame.records.put.filter(|put| put.packing.key() == key);
+        let problem = match put.map(|put| self.packer.unpack(put, bytes, first_id, intact)) {
+            Some(Ok(Some(events))) => return Ok((start, events)),
+            Some(Err(Refusal::Lacking(cause))) => {
+                return Err(Fault::Unreadable { end: ids.end, cause });
             }
-            put => {
-                let bytes = start.offset..frame.header.end().offset;
-                let damage =
-                    self.describe(start.file, bytes, "the events are packed in an unknown way");
-                Err(Fault::Damage(
-                    damage.affecting(first_id..first_id + put.map_or(0, |put| put.count)),
-                ))
-            }
-        }
+            Some(Ok(None)) => BAD_PACKED,
+            Some(Err(Refusal::Altered)) => ALTERED,
+            None => OTHER_KEY,
+        };
+        let damage = self.describe(start.file, start.offset..frame.header.end().offset, problem);
+        Err(Fault::Damage(damage.affecting(ids)))
     }
 
     /// Loads the frame that holds the event `id`.
@@ -216,8 +227,8 @@ impl EventReader {
                 let damage = self.describe(position.file, bytes, UNLISTED_FILE);
                 Err(Fault::Damage(damage.affecting(first_id..first_id + count)))
             }
-            Some(extent) => self.load_extent(*extent, first_id),
-            None => self.load_events(&commit, first_id, run.end_offset),
+            Some(extent) => self.load_extent(Extent { key: run.key, ..*extent }, first_id),
+            None => self.load_events(&commit, run.key, first_id, run.end_offset),
         };
         let (events_start, events) = loaded.map_err(|fault| match fault {
             Fault::Damage(damage) => {
@@ -290,5 +301,7 @@ impl EventReader {
 }
 
 const BAD_EVENT: &str = "an event fails its checksum";
+const BAD_PACKED: &str = "packed events fail their checksum";
+const OTHER_KEY: &str = "the events are not encrypted as the snapshot says";
 const UNLISTED_FILE: &str = "a commit lists events here, but the snapshot does not";
 pub(crate) const BAD_FRAME: &str = "a frame fails its checksum";

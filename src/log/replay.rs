@@ -217,6 +217,7 @@ impl Replay {
                 start,
                 end_offset: to.offset,
                 bytes,
+                key: None,
                 borrowed_files,
             });
             if let Some(damage) = self.out.damage.last_mut() {

@@ -7,6 +7,7 @@ use super::Log;
 use super::books::Phase;
 use super::files::DataFiles;
 use super::id_set::IdSet;
+use super::pack::Packer;
 use super::reader::EventReader;
 use super::scanner::Scanner;
 use super::state::State;
@@ -65,7 +66,8 @@ pub(crate) fn describe(
 fn oldest_age(state: &State, files: &Arc<DataFiles>) -> Option<Duration> {
     let head = state.queue.runs().next()?;
     let scanner = Scanner::new(files.clone(), state.channel.salt()).with_small_blocks();
-    let time_ms = EventReader::new(scanner).commit_time(head, head.ids.start)?;
+    let packer = Packer::new(&files.home, state.channel, Vec::new());
+    let time_ms = EventReader::new(scanner, packer.into()).commit_time(head, head.ids.start)?;
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     Some(now.saturating_sub(Duration::from_millis(time_ms)))
 }

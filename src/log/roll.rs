@@ -146,6 +146,20 @@ impl Log {
         file.sync().at("sync", &path)
     }
 
+    /// Gives back the space set aside in the active file, where size counts for more than the cost
+    /// of setting it aside again.
+    pub(super) fn trim_active(&self) -> Result<()> {
+        let _appending = self.lock.read();
+        let mut writer = self.writer.lock();
+        let end = self.books.lock().state.position;
+        self.with_space(|space| {
+            if let Some(active) = writer.active.as_mut().filter(|_| space.is_reserve_whole()) {
+                active.allocated = space.trim(end.file, &*active.handle, end.offset + SEAL_ROOM)?;
+            }
+            Ok(())
+        })
+    }
+
     /// Tries again, if `error` is a lack of room that drained files could mend.
     fn after_reclaim<T>(
         &self,

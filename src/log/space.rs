@@ -9,6 +9,8 @@ use std::sync::Arc;
 
 use super::directory::{self, RESERVE, SPARE, data_file_name};
 use super::files::{DataFile, DataFiles};
+use super::format::packing::KeyId;
+use super::state::State;
 use crate::disk::{DiskFile, OpenMode};
 use crate::error::IoContext;
 use crate::settings::Settings;
@@ -67,6 +69,7 @@ pub(super) struct Space {
     min_free_space: u64,
     file_limit: u64,
     pub active: u64,
+    key: Option<KeyId>,
     spare: Option<DataFile>,
     /// The lengths of the two reserve files; 0 for one that is missing.
     reserve: [u64; 2],
@@ -87,7 +90,7 @@ impl Space {
         files: Arc<DataFiles>,
         settings: &Settings,
         dirs: Vec<PathBuf>,
-        active: u64,
+        state: &State,
     ) -> Self {
         Self {
             files,
@@ -96,7 +99,8 @@ impl Space {
             max_bytes: settings.max_bytes,
             min_free_space: settings.min_free_space,
             file_limit: settings.file_limit(),
-            active,
+            active: state.position.file,
+            key: state.key,
             spare: None,
             reserve: [0; 2],
             snapshots_room: 0,
@@ -315,6 +319,7 @@ impl Space {
             && self.dirs.iter().any(|dir| dir == file.dir())
             && self.max_bytes.is_none_or(|max| self.total() <= max)
             && !self.is_tight(file.dir(), 0)?
+            && !self.predates_key(number)
         {
             let len = self.file_limit.next_multiple_of(BLOCK_LEN);
             self.spare = Some(self.reuse(number, &file, SPARE, len)?);
@@ -324,6 +329,12 @@ impl Space {
             return Ok(Some(file));
         }
         Ok(None)
+    }
+
+    /// Recycling would keep what such a file holds, plain or under an old key, for who knows how long.
+    fn predates_key(&self, number: u64) -> bool {
+        let key_then = || self.files.read_start(number, false).ok()?.state?.key;
+        self.key.is_some() && key_then() != self.key
     }
 
     /// A file that could not be removed goes back in the index, to be tried again.
@@ -363,7 +374,7 @@ impl Space {
         }
     }
 
-    fn drop_spare(&mut self) -> Result<()> {
+    pub fn drop_spare(&mut self) -> Result<()> {
         if let Some(spare) = &self.spare {
             self.delete(&spare.path)?;
         }

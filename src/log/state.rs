@@ -6,10 +6,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::PathBuf;
 
-use bytes::Bytes;
-
 use super::format::Position;
 use super::format::frame::FrameHeader;
+use super::format::packing::{KeyId, Value};
 use super::format::record::{
     CursorChange, DiscardReason, Extent, Label, Records, Taken, TxId, Verdict,
 };
@@ -76,9 +75,13 @@ pub(crate) struct State {
     pub next_id: u64,
     pub totals: Totals,
     pub dirs: Vec<DataDir>,
+    /// What new events and values are encrypted with.
+    pub key: Option<KeyId>,
+    /// The names of that key and of those that are still needed.
+    pub key_names: BTreeMap<KeyId, String>,
     /// Events in open and prepared takes are still in it.
     pub queue: FlumeEventQueue,
-    pub cursors: BTreeMap<String, Bytes>,
+    pub cursors: BTreeMap<String, Value>,
     /// Oldest first.
     pub prepared: Vec<PreparedTx>,
 }
@@ -92,10 +95,13 @@ impl State {
     pub fn apply(&mut self, header: &FrameHeader, records: &Records) -> bool {
         self.position = header.end();
         self.epoch = header.epoch;
+        // Even the loss of every snapshot must not turn encryption off.
+        self.key = self.key.or_else(|| records.key());
         let own_extent = records.put.map(|put| Extent {
             position: header.position,
             count: put.count,
             bytes: header.events.len.into(),
+            key: put.packing.key(),
         });
         let extents = || records.extents().iter().copied().chain(own_extent);
         match records.verdict {
@@ -139,9 +145,11 @@ impl State {
             start: header.position,
             end_offset: header.end().offset,
             bytes: 0,
+            key: None,
             borrowed_files: Vec::new(),
         };
-        for Extent { position, count, bytes } in extents {
+        for Extent { position, count, bytes, key } in extents {
+            run.key = key;
             run.ids.end += count;
             run.bytes += bytes;
             if position.file != run.start.file && run.borrowed_files.last() != Some(&position.file)

@@ -60,6 +60,8 @@ fn parse(bytes: &[u8]) -> Result<Vec<Setting>, (usize, Error)> {
 
 fn setting(key: &str, value: &DeValue<'_>) -> Result<Setting> {
     match value {
+        // Left in the file, it would drop events whenever the key file is wrong.
+        _ if key == "lost-keys" => Err(refuse(key, "it is for one run only: give it with --set")),
         DeValue::String(text) => Setting::parse(key, text),
         DeValue::Integer(number) if number.radix() == 10 => Setting::parse(key, number.as_str()),
         DeValue::Boolean(flag) => Setting::parse(key, &flag.to_string()),

@@ -23,7 +23,7 @@ use crate::log::directory::is_sign_of_channel;
 use crate::memory::{Amount, Pool, State};
 use crate::settings::Settings;
 use crate::sync::Mutex;
-use crate::{Channel, Error, FileChannel, Health, Result, Stats, Transaction};
+use crate::{Channel, Error, FileChannel, Health, Result, Stats, Transaction, inspect};
 
 /// A queue in memory that overflows to disk, in strict order.
 ///
@@ -96,17 +96,24 @@ impl SpillableMemoryChannel {
             return Err(Error::NotAChannel { dir: dir.to_owned(), reason: reason.to_owned() });
         }
         let uncounted = options.files.clone().set("capacity", "none")?;
-        let overflow = uncounted.open(overflow_dir)?;
         // No limit may keep a close from saving what the channel has accepted.
         let head = uncounted
+            .clone()
             .set("max-bytes", "none")?
             .min_free_space(0)
             .keep_alive(std::time::Duration::ZERO)
             .transaction_capacity(plan.settings.transaction_capacity as usize)
             .max_event_size(plan.settings.max_event_size)
             .on_damage(plan.settings.on_damage)
-            .data_dirs(Vec::<PathBuf>::new())
-            .open(dir.join("head"))?;
+            .packing_like(&plan.settings)
+            .data_dirs(Vec::<PathBuf>::new());
+        // A key that only `head` needs must be missed before `overflow` has been written to.
+        if plan.settings.lost_keys.is_empty()
+            && let Err(error @ Error::Key { .. }) = inspect::peek(dir.join("head"), &head)
+        {
+            return Err(error);
+        }
+        let (overflow, head) = (uncounted.open(overflow_dir)?, head.open(dir.join("head"))?);
         if let Some((_, error)) = joint::recover(&[&overflow, &head]).stuck.pop() {
             return Err(error);
         }

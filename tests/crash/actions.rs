@@ -5,10 +5,44 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use file_channel::testing::{Fault, Op};
-use file_channel::{Bytes, FileChannel, FileOptions, SyncPolicy};
+use file_channel::{Bytes, Compression, FileChannel, FileOptions, SyncPolicy};
 
 /// Threads that put. As many again take.
 pub const PUTTERS: usize = 2;
+
+const KEY_FILES: [&str; 2] = [
+    concat!(env!("CARGO_MANIFEST_DIR"), "/tests/keys/a-then-b"),
+    concat!(env!("CARGO_MANIFEST_DIR"), "/tests/keys/b-then-a"),
+];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Packing {
+    Plain,
+    Lz4,
+    Encrypted,
+    /// Each run has its own compression, and its own key or none.
+    Switching,
+}
+
+impl Packing {
+    /// The options for one run.
+    pub fn apply(self, options: &FileOptions, rng: &mut Rng) -> FileOptions {
+        let options = options.clone();
+        match self {
+            Self::Plain => options,
+            Self::Lz4 => options.compression(Compression::Lz4),
+            Self::Encrypted => options.key_file(KEY_FILES[0]),
+            Self::Switching => {
+                let codecs = [Compression::None, Compression::Lz4, Compression::Zstd];
+                let codec = codecs[rng.usize(..if cfg!(feature = "zstd") { 3 } else { 2 })];
+                options
+                    .compression(codec)
+                    .key_file(KEY_FILES[rng.usize(..2)])
+                    .encrypt(rng.u8(..3) > 0)
+            }
+        }
+    }
+}
 
 /// The features that a workload uses beyond puts, takes, cursors, checkpoints and restarts.
 #[derive(Debug, Clone, Copy)]
@@ -18,6 +52,7 @@ pub struct Mix {
     pub tight_space: bool,
     pub faults: bool,
     pub interval: bool,
+    pub packing: Packing,
 }
 
 impl Mix {
@@ -27,11 +62,14 @@ impl Mix {
         tight_space: false,
         faults: false,
         interval: false,
+        packing: Packing::Plain,
     };
 
     pub fn random(rng: &mut Rng) -> Self {
         let [prepares, data_dirs, tight_space, faults, interval] = [(); 5].map(|()| rng.bool());
-        Self { prepares, data_dirs, tight_space, faults, interval }
+        let others = [Packing::Lz4, Packing::Encrypted, Packing::Switching];
+        let packing = if rng.bool() { Packing::Plain } else { others[rng.usize(..3)] };
+        Self { prepares, data_dirs, tight_space, faults, interval, packing }
     }
 
     /// Settings with files so small that most runs rotate, stream, recycle and reclaim.

@@ -135,6 +135,7 @@ impl<'a> Driver<'a> {
     fn expected(&mut self) -> (&mut Trial, Expected<'_>) {
         let expected = Expected {
             options: &self.options,
+            packing: self.mix.packing,
             history: &self.history,
             ids: &self.ids,
             syncs_commits: !self.mix.interval,
@@ -261,7 +262,10 @@ impl<'a> Driver<'a> {
             self.disk.inject(fault.take());
             let opened = match self.channel.take() {
                 Some(channel) => channel.reopen().map(|()| channel),
-                None => self.options.clone().disk(self.disk.clone()).open(DIR),
+                None => {
+                    let options = self.mix.packing.apply(&self.options, &mut self.trial.rng);
+                    options.disk(self.disk.clone()).open(DIR)
+                }
             };
             self.crash_steps();
             self.channel = self.excuse(opened, false);

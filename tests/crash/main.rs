@@ -22,7 +22,7 @@ use file_channel::testing::SimDisk;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use actions::{Action, Mix};
+use actions::{Action, Mix, Packing};
 use driver::Driver;
 use harness::Trial;
 
@@ -46,6 +46,9 @@ workloads! {
     a_nearly_full_disk_survives_any_cut: mixed(Mix { tight_space: true, ..Mix::PLAIN }),
     kills_and_io_errors_survive_any_cut: mixed(Mix { faults: true, ..Mix::PLAIN }),
     interval_syncing_loses_only_a_suffix: mixed(Mix { interval: true, ..Mix::PLAIN }),
+    compressed_events_survive_any_cut: packed(Packing::Lz4),
+    encrypted_events_survive_any_cut: packed(Packing::Encrypted),
+    changes_of_key_and_compression_survive_any_cut: packed(Packing::Switching),
     any_mix_of_features_survives_any_cut: |trial| mixed(Mix::random(&mut trial.rng))(trial),
     sinks_deliver_exactly_once_through_any_cut: sinks::by_size,
     sinks_follow_their_coordinator_through_any_cut: sinks::by_checkpoints,
@@ -59,6 +62,11 @@ fn mixed(mix: Mix) -> impl Fn(&mut Trial) {
         let actions: Vec<_> = (0..60).map(|_| Action::random(mix, &mut trial.rng)).collect();
         Driver::run(trial, mix, &actions);
     }
+}
+
+/// Any mix of features, with prepared transactions, since those outlive a run.
+fn packed(packing: Packing) -> impl Fn(&mut Trial) {
+    move |trial| mixed(Mix { packing, prepares: true, ..Mix::random(&mut trial.rng) })(trial)
 }
 
 /// Checks that seeds which pass on a sound disk fail on one that `sabotage` has made lie.

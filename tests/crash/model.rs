@@ -19,6 +19,10 @@ impl Tag {
         if !self.serial.is_multiple_of(7) {
             fastrand::Rng::with_seed(self.serial).fill(&mut body);
         }
+        // Some are worth compressing.
+        if self.serial % 3 == 1 {
+            body.copy_within(..self.size / 2, self.size / 2);
+        }
         Event::new(body).with_header("serial", self.serial.to_string())
     }
 

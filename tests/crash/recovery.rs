@@ -6,6 +6,7 @@ use fastrand::Rng;
 use file_channel::testing::SimDisk;
 use file_channel::{Bytes, Channel, Error, FileChannel, FileOptions, Take, Transaction, inspect};
 
+use crate::actions::Packing;
 use crate::harness::{Crash, Oracle};
 use crate::model::{Changes, History, Ids, State, Tag};
 
@@ -76,7 +77,7 @@ pub fn assert_stats(channel: &FileChannel, state: &State, open: &[Changes]) {
 /// Opens a crashed channel. Neither `verify` nor recovery may mistake the crash for damage.
 pub fn open_undamaged(disk: &SimDisk, options: &FileOptions) -> FileChannel {
     let options = options.clone().disk(disk.clone());
-    let verified = inspect::verify(DIR, &options);
+    let verified = inspect::verify(DIR, &options.clone().set("key-file", "none").unwrap());
     let channel = options.open(DIR).expect("the channel opens unaided");
     match verified {
         Ok(report) => assert!(report.damage.is_empty(), "verify found {:?}", report.damage),
@@ -99,6 +100,7 @@ pub fn put_another(channel: &FileChannel, ids: &mut Ids, rng: &mut Rng) -> Tag {
 /// The oracle of the model: a crash leaves one of the states of `history`.
 pub struct Expected<'a> {
     pub options: &'a FileOptions,
+    pub packing: Packing,
     pub history: &'a History,
     pub ids: &'a Ids,
     /// Whether a commit is durable when it returns.
@@ -108,8 +110,9 @@ pub struct Expected<'a> {
 }
 
 impl Expected<'_> {
-    fn assert_durable(&self, disk: &SimDisk, state: &State, ids: &mut Ids) {
-        let channel = open_undamaged(&disk.fork().power_cut(), self.options);
+    fn assert_durable(&self, disk: &SimDisk, state: &State, ids: &mut Ids, rng: &mut Rng) {
+        let options = self.packing.apply(self.options, rng);
+        let channel = open_undamaged(&disk.fork().power_cut(), &options);
         identify(&channel, std::slice::from_ref(state), ids);
     }
 }
@@ -125,11 +128,11 @@ impl Oracle for Expected<'_> {
         if crash == Crash::PowerCut {
             history.lose_cache();
         }
-        let channel = open_undamaged(disk, self.options);
+        let channel = open_undamaged(disk, &self.packing.apply(self.options, rng));
         let state = identify(&channel, history.possible(), &mut ids);
         // Takers have now seen this state, so it must not rest on the cache that a kill left.
         if crash == Crash::Kill {
-            self.assert_durable(disk, &state, &mut ids);
+            self.assert_durable(disk, &state, &mut ids, rng);
         }
         (channel, state, ids)
     }
@@ -164,7 +167,7 @@ impl Oracle for Expected<'_> {
             if !self.syncs_commits {
                 channel.close().unwrap();
             }
-            self.assert_durable(disk, &state, &mut ids);
+            self.assert_durable(disk, &state, &mut ids, rng);
         }
     }
 }

@@ -73,10 +73,10 @@ fn a_prepared_take_that_names_ids_yet_to_come_does_not_hide_later_puts() {
     tx.take().unwrap();
     tx.prepare("xid").unwrap();
 
-    // After the xid come the empty owner, destination and extents, and one take of one id from 1.
+    // After the xid come the empty owner, destination (and its key) and extents, and a take of id 1.
     let mut bytes = disk.read_file(CHECKPOINT).unwrap();
-    let found = bytes.windows(9).position(|window| window == b"xid\0\0\0\x01\x01\x01");
-    bytes[found.unwrap() + 8] = 9;
+    let found = bytes.windows(10).position(|window| window == b"xid\0\0\0\0\x01\x01\x01");
+    bytes[found.unwrap() + 9] = 9;
     let checksum = crc32fast::hash(&bytes[12..24 + usize::from(bytes[16])]);
     bytes[8..12].copy_from_slice(&checksum.to_le_bytes());
     disk.write_file(CHECKPOINT, &bytes).unwrap();

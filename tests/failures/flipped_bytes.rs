@@ -5,7 +5,9 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use file_channel::testing::SimDisk;
-use file_channel::{Channel, Error, FileChannel, Take, Transaction, inspect};
+use file_channel::{
+    Channel, Compression, Error, FileChannel, FileOptions, Take, Transaction, inspect,
+};
 
 use crate::support::*;
 
@@ -19,10 +21,11 @@ struct Committed {
 /// A closed channel of several files, and all that it was told.
 struct Scene {
     disk: SimDisk,
+    pack: fn(FileOptions) -> FileOptions,
     transactions: Vec<Committed>,
     held: Vec<u64>,
     cursors: BTreeSet<String>,
-    /// Each event, with the file and the offsets of its body.
+    /// Each event, with the file and the offsets of its body, if that is stored plain.
     bodies: Vec<(u64, PathBuf, Range<u64>)>,
 }
 
@@ -34,9 +37,19 @@ fn cursors(channel: &FileChannel) -> BTreeSet<String> {
 }
 
 impl Scene {
-    fn new() -> Self {
+    fn plain() -> Self {
+        let mut scene = Self::new(|options| options);
+        let body = |&number| {
+            let (file, offset) = locate(&scene.disk, number);
+            (number, file, offset..offset + BODY_LEN as u64)
+        };
+        scene.bodies = scene.held.iter().map(body).collect();
+        scene
+    }
+
+    fn new(pack: fn(FileOptions) -> FileOptions) -> Self {
         let disk = SimDisk::new(1);
-        let channel = open(&disk);
+        let channel = pack(options(&disk)).open(DIR).unwrap();
         let (mut transactions, mut held) = (Vec::new(), 0..0);
         let mut in_last_file = 0;
         // The newest file is the one that is replayed, so it gets every kind of record.
@@ -64,12 +77,11 @@ impl Scene {
         }
         let cursors = cursors(&channel);
         channel.close().unwrap();
-        let body = |number| {
-            let (file, offset) = locate(&disk, number);
-            (number, file, offset..offset + BODY_LEN as u64)
-        };
-        let bodies = held.clone().map(body).collect();
-        Self { disk, transactions, held: list(held), cursors, bodies }
+        Self { disk, pack, transactions, held: list(held), cursors, bodies: Vec::new() }
+    }
+
+    fn open(&self, disk: &SimDisk) -> Result<FileChannel, Error> {
+        (self.pack)(options(disk)).open(DIR)
     }
 
     /// Tells whether the flip was reported as damage.
@@ -78,7 +90,7 @@ impl Scene {
         let disk = self.disk.fork();
         disk.flip_bits(path, offset, [1, 0xff, 0x80, 0x10, 2][offset as usize % 5]).unwrap();
 
-        let (delivered, error) = match options(&disk.fork()).open(DIR) {
+        let (delivered, error) = match self.open(&disk.fork()) {
             Ok(channel) => {
                 assert_eq!(cursors(&channel), self.cursors, "{flip}");
                 try_drain(&channel)
@@ -92,12 +104,13 @@ impl Scene {
         assert!(matches!(&error, Error::Corrupt { file, .. } if file == path), "{flip}: {error}");
         assert!(self.held.starts_with(&delivered), "{flip}: {delivered:?}");
 
+        // The repair has no key.
         let repair = inspect::repair(DIR, &options(&disk));
         assert!(
             !repair.unwrap_or_else(|error| panic!("{flip}: {error}")).damage.is_empty(),
             "{flip}"
         );
-        let channel = options(&disk).open(DIR).unwrap_or_else(|error| panic!("{flip}: {error}"));
+        let channel = self.open(&disk).unwrap_or_else(|error| panic!("{flip}: {error}"));
         let (delivered, error) = try_drain(&channel);
         assert!(error.is_none() && delivered.is_sorted_by(|a, b| a < b), "{flip}: {error:?}");
         assert_eq!(channel.stats().events, 0, "{flip}");
@@ -134,18 +147,37 @@ impl Scene {
                 reported += usize::from(self.check_flip(&path, offset as u64));
             }
         }
-        assert!(reported >= self.held.len() * BODY_LEN, "only {reported} flips were reported");
+        let least = if self.bodies.is_empty() { 16 } else { BODY_LEN };
+        assert!(reported >= self.held.len() * least, "only {reported} flips were reported");
     }
 }
 
 #[test]
 fn any_flip_is_harmless_or_reported_and_costs_at_most_one_transaction() {
-    Scene::new().flip_every_byte();
+    Scene::plain().flip_every_byte();
 }
 
 #[test]
 fn the_same_holds_with_no_checkpoint() {
-    let scene = Scene::new();
+    let scene = Scene::plain();
     scene.disk.delete_file(CHECKPOINT).unwrap();
     scene.flip_every_byte();
+}
+
+fn flip_with_and_without_checkpoint(pack: fn(FileOptions) -> FileOptions) {
+    let scene = Scene::new(pack);
+    scene.flip_every_byte();
+    scene.disk.delete_file(CHECKPOINT).unwrap();
+    scene.flip_every_byte();
+}
+
+#[test]
+fn the_same_holds_with_compression() {
+    flip_with_and_without_checkpoint(|options| options.compression(Compression::Lz4));
+}
+
+#[test]
+fn the_same_holds_with_encryption_and_no_flip_passes_for_a_wrong_key() {
+    const KEYS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/keys/a-then-b");
+    flip_with_and_without_checkpoint(|options| options.key_file(KEYS));
 }

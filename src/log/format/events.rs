@@ -1,9 +1,10 @@
-//! A frame's events: each is its lengths, headers, body, and a checksum of all three.
+//! A frame's events: each is its lengths, headers and body, and in a plain frame their checksum.
 
 use std::ops::Range;
 
 use bytes::Bytes;
 
+use super::packing::Packing;
 use super::record::Put;
 use super::{Position, checksum};
 use crate::Event;
@@ -17,7 +18,7 @@ const SEARCH_LEN: usize = 8 << 20;
 /// The bytes that one search may checksum, so that no content makes it slow.
 const SEARCH_BUDGET: usize = 64 << 20;
 
-/// The bytes that `event` takes in a frame.
+/// The bytes that `event` takes in a plain frame.
 #[inline]
 pub(crate) fn stored_len(event: &Event) -> u64 {
     let varint_len = |value: usize| u64::from((value | 1).ilog2() / 7 + 1);
@@ -30,13 +31,22 @@ pub(crate) fn stored_len(event: &Event) -> u64 {
 #[derive(Debug)]
 pub(crate) struct EventEncoder {
     pub bytes: Vec<u8>,
-    pub put: Put,
+    pub count: u64,
+    /// `None` leaves out the checksums, which would only spoil the packing of the whole.
+    pub salt: Option<u32>,
 }
 
 impl EventEncoder {
-    pub fn new(mut buffer: Vec<u8>) -> Self {
+    pub fn new(mut buffer: Vec<u8>, salt: Option<u32>) -> Self {
         buffer.clear();
-        Self { bytes: buffer, put: Put { count: 0, salt: fastrand::u32(..), flags: 0 } }
+        Self { bytes: buffer, count: 0, salt }
+    }
+
+    /// The sum of the events' [`stored_len`].
+    #[inline]
+    pub fn plain_len(&self) -> u64 {
+        let left_out = if self.salt.is_some() { 0 } else { self.count * CHECKSUM_LEN as u64 };
+        self.bytes.len() as u64 + left_out
     }
 
     #[inline]
@@ -48,15 +58,17 @@ impl EventEncoder {
             out.bytes(headers);
         }
         out.extend_from_slice(event.body());
-        out.u32(checksum(seed(self.put, self.put.count), &out[start..]));
-        self.put.count += 1;
+        if let Some(salt) = self.salt {
+            out.u32(checksum(seed(salt, self.count), &out[start..]));
+        }
+        self.count += 1;
     }
 }
 
 /// An event's place in its frame is part of its checksum, so events cannot trade ids unnoticed.
 #[inline]
-fn seed(put: Put, index: u64) -> u32 {
-    put.salt.wrapping_add(index as u32)
+fn seed(salt: u32, index: u64) -> u32 {
+    salt.wrapping_add(index as u32)
 }
 
 /// Where one event's parts lie in its frame's events.
@@ -64,23 +76,21 @@ struct Layout {
     start: usize,
     headers: Range<usize>,
     body: Range<usize>,
+    end: usize,
 }
 
 impl Layout {
     #[inline]
-    fn parse(bytes: &[u8], start: usize) -> Option<Self> {
+    fn parse(bytes: &[u8], start: usize, checksum_len: usize) -> Option<Self> {
         let mut input = Reader::new(bytes.get(start..)?);
         let prefix = input.varint()?;
         let headers_len = if prefix & 1 == 1 { input.bytes()?.len() } else { 0 };
         let body_start = bytes.len() - input.len();
         let body_len = input.take(usize::try_from(prefix >> 1).ok()?)?.len();
-        input.take(CHECKSUM_LEN)?;
+        input.take(checksum_len)?;
         let headers = body_start - headers_len..body_start;
-        Some(Self { start, headers, body: body_start..body_start + body_len })
-    }
-
-    fn end(&self) -> usize {
-        self.body.end + CHECKSUM_LEN
+        let body = body_start..body_start + body_len;
+        Some(Self { start, headers, end: body.end + checksum_len, body })
     }
 
     fn passes(&self, bytes: &[u8], seed: u32) -> bool {
@@ -107,7 +117,11 @@ impl BadEvents {
 /// Reads a frame's events in order, without copying them.
 pub(crate) struct EventDecoder {
     bytes: Bytes,
-    put: Put,
+    /// What `bytes` were before they were unpacked.
+    stored_len: usize,
+    count: u64,
+    /// `None` if the events have no checksums of their own.
+    salt: Option<u32>,
     first_id: u64,
     /// The frame's checksum vouches for every event, so their own need no checking.
     intact: bool,
@@ -116,14 +130,15 @@ pub(crate) struct EventDecoder {
 }
 
 impl EventDecoder {
-    pub fn new(bytes: Bytes, put: Put, first_id: u64, intact: bool) -> Self {
-        Self { bytes, put, first_id, intact, offset: 0, index: 0 }
+    pub fn new(bytes: Bytes, put: Put, first_id: u64, intact: bool, stored_len: usize) -> Self {
+        let salt = if let Packing::Plain { salt } = put.packing { Some(salt) } else { None };
+        Self { bytes, stored_len, count: put.count, salt, first_id, intact, offset: 0, index: 0 }
     }
 
     /// The ids not yet read.
     #[inline]
     pub fn remaining(&self) -> Range<u64> {
-        self.first_id + self.index..self.first_id + self.put.count
+        self.first_id + self.index..self.first_id + self.count
     }
 
     /// Reads the event `id`, which must be among the [`remaining`](Self::remaining).
@@ -133,10 +148,10 @@ impl EventDecoder {
             let is_wanted = self.remaining().start == id;
             let layout = self.checked(self.offset, self.index);
             let found = layout.and_then(|layout| match is_wanted {
-                true => Some((layout.end(), Some(self.event(id, layout)?))),
-                false if layout.headers.is_empty() => Some((layout.end(), None)),
+                true => Some((layout.end, Some(self.event(id, layout)?))),
+                false if layout.headers.is_empty() => Some((layout.end, None)),
                 // Judged as if it were wanted, so that damage is the same wherever reading starts.
-                false => Some(layout.end()).zip(self.event(id, layout).map(|_| None)),
+                false => Some(layout.end).zip(self.event(id, layout).map(|_| None)),
             });
             if let Some((end, event)) = found {
                 (self.offset, self.index) = (end, self.index + 1);
@@ -155,7 +170,7 @@ impl EventDecoder {
     /// The size of the next event, as far as its lengths can be believed.
     #[inline]
     pub fn next_size(&self) -> Option<u64> {
-        let layout = Layout::parse(&self.bytes, self.offset)?;
+        let layout = self.layout(self.offset)?;
         Some((layout.body.end - layout.headers.start) as u64)
     }
 
@@ -166,27 +181,40 @@ impl EventDecoder {
     }
 
     #[inline]
+    fn layout(&self, offset: usize) -> Option<Layout> {
+        Layout::parse(&self.bytes, offset, if self.salt.is_some() { CHECKSUM_LEN } else { 0 })
+    }
+
+    #[inline]
     fn checked(&self, offset: usize, index: u64) -> Option<Layout> {
-        Layout::parse(&self.bytes, offset)
-            .filter(|layout| self.intact || layout.passes(&self.bytes, seed(self.put, index)))
+        self.layout(offset).filter(|layout| self.intact || self.passes(layout, index))
+    }
+
+    fn passes(&self, layout: &Layout, index: u64) -> bool {
+        self.salt.is_some_and(|salt| layout.passes(&self.bytes, seed(salt, index)))
     }
 
     #[cold]
     fn step_over_damage(&mut self) -> BadEvents {
         self.intact = false;
+        if self.salt.is_none() {
+            let ids = self.remaining();
+            self.index = self.count;
+            return BadEvents { ids, bytes: 0..self.stored_len };
+        }
         let (from, first) = (self.offset, self.remaining().start);
         (self.offset, self.index) = self
             .intact_by_lengths()
             .or_else(|| self.intact_by_search())
-            .unwrap_or((self.bytes.len(), self.put.count));
+            .unwrap_or((self.bytes.len(), self.count));
         BadEvents { ids: first..self.remaining().start, bytes: from..self.offset }
     }
 
     /// The next intact event, if the damage spared the lengths on the way to it.
     fn intact_by_lengths(&self) -> Option<(usize, u64)> {
         let mut offset = self.offset;
-        for index in self.index + 1..self.put.count {
-            offset = Layout::parse(&self.bytes, offset)?.end();
+        for index in self.index + 1..self.count {
+            offset = self.layout(offset)?.end;
             if self.checked(offset, index).is_some() {
                 return Some((offset, index));
             }
@@ -202,18 +230,18 @@ impl EventDecoder {
         let mut steps_to_end = vec![u32::MAX; end - from + 1];
         steps_to_end[end - from] = 0;
         for offset in (from..end).rev() {
-            if let Some(layout) = Layout::parse(&self.bytes, offset) {
-                steps_to_end[offset - from] = steps_to_end[layout.end() - from].saturating_add(1);
+            if let Some(layout) = self.layout(offset) {
+                steps_to_end[offset - from] = steps_to_end[layout.end - from].saturating_add(1);
             }
         }
         let mut budget = SEARCH_BUDGET;
         for offset in from..end {
             let steps = steps_to_end[offset - from];
-            if steps != u32::MAX && u64::from(steps) < self.put.count - self.index {
-                let index = self.put.count - u64::from(steps);
-                let layout = Layout::parse(&self.bytes, offset)?;
-                budget = budget.checked_sub(layout.end() - offset)?;
-                if layout.passes(&self.bytes, seed(self.put, index)) {
+            if steps != u32::MAX && u64::from(steps) < self.count - self.index {
+                let index = self.count - u64::from(steps);
+                let layout = self.layout(offset)?;
+                budget = budget.checked_sub(layout.end - offset)?;
+                if self.passes(&layout, index) {
                     return Some((offset, index));
                 }
             }
@@ -231,12 +259,18 @@ mod tests {
         if index.is_multiple_of(3) { event.with_header("n", index.to_string()) } else { event }
     }
 
+    fn decoder(encoder: EventEncoder, first_id: u64, intact: bool) -> EventDecoder {
+        let put = Put { count: encoder.count, packing: Packing::Plain { salt: 7 } };
+        let len = encoder.bytes.len();
+        EventDecoder::new(encoder.bytes.into(), put, first_id, intact, len)
+    }
+
     /// Encodes 40 events, lets `harm` at the bytes, and gives the ids that no longer come back.
     fn lost_after(harm: impl Fn(&mut Vec<u8>)) -> Vec<u64> {
-        let mut encoder = EventEncoder::new(Vec::new());
+        let mut encoder = EventEncoder::new(Vec::new(), Some(7));
         (0..40).for_each(|index| encoder.push(&sample(index)));
         harm(&mut encoder.bytes);
-        let mut decoder = EventDecoder::new(encoder.bytes.into(), encoder.put, 0, false);
+        let mut decoder = decoder(encoder, 0, false);
         let mut lost = Vec::new();
         while let Some(id) = decoder.remaining().next() {
             match decoder.read(id) {
@@ -260,11 +294,11 @@ mod tests {
 
     #[test]
     fn a_malformed_event_in_a_frame_that_passes_does_not_harm_a_reader_that_steps_over_it() {
-        let mut encoder = EventEncoder::new(Vec::new());
+        let mut encoder = EventEncoder::new(Vec::new(), Some(7));
         (1..3).for_each(|index| encoder.push(&sample(index)));
         // It now claims an empty body and one byte of headers, which no headers can be.
         encoder.bytes[..2].fill(1);
-        let mut decoder = EventDecoder::new(encoder.bytes.into(), encoder.put, 1, true);
+        let mut decoder = decoder(encoder, 1, true);
         assert_eq!(decoder.read(2), Ok(sample(2)));
     }
 

@@ -4,12 +4,14 @@
 use super::Position;
 use super::events::EventEncoder;
 use super::frame::{FrameHeader, HEADER_LEN, Section};
-use super::record::{CursorChange, DiscardReason, Extent, Label, Records, Taken, Verdict};
+use super::packing::{KeyId, Packing, Value};
+use super::record::{CursorChange, DiscardReason, Extent, Label, Put, Records, Taken, Verdict};
 use super::snapshot::{self, Decoded};
 use crate::log::queue::{FlumeEventQueue, Run};
 use crate::log::state::{ChannelId, DataDir, PreparedTx, State};
 use crate::{Event, Totals};
 
+const KEY: KeyId = KeyId([0xee; 8]);
 const TIME_MS: u64 = 1_700_000_000_000;
 
 /// The bytes of the docs' example `name`: on each line, the hexadecimal before the `#`.
@@ -33,19 +35,24 @@ fn at(file: u64, offset: u64) -> Position {
     Position { file, offset }
 }
 
+fn plain(text: &'static str) -> Value {
+    Value { key: None, bytes: text.into() }
+}
+
 fn label() -> Label {
-    Label { xid: "x".into(), owner: "o".into(), destination: "d".into() }
+    Label { xid: "x".into(), owner: "o".into(), destination: plain("d") }
 }
 
 #[test]
 fn a_frame_is_as_documented() {
-    let mut events = EventEncoder::new(Vec::new());
-    events.put.salt = 0x4433_2211;
+    let salt = 0x4433_2211;
+    let mut events = EventEncoder::new(Vec::new(), Some(salt));
     events.push(&Event::new("hi"));
     events.push(&Event::new("yo").with_header("k", "v"));
     let commit = Verdict::Commit { tx: 0, time_ms: TIME_MS, first_id: 1, extents: Vec::new() };
     let mut records = Vec::new();
-    Records { put: Some(events.put), ..commit.into() }.encode(&mut records);
+    let put = Put { count: events.count, packing: Packing::Plain { salt } };
+    Records { put: Some(put), ..commit.into() }.encode(&mut records);
     let header = FrameHeader {
         position: at(1, 8232),
         epoch: 0xa1b2_c3d4,
@@ -64,8 +71,8 @@ fn a_frame_is_as_documented() {
 fn every_other_record_is_as_documented() {
     let takes = vec![Taken { ids: 5..8, resume: at(2, 100) }];
     let cursors =
-        [Some("v".into()), None].map(|value| CursorChange { name: "c".into(), value }).to_vec();
-    let extents = vec![Extent { position: at(1, 90), count: 3, bytes: 40 }];
+        [Some(plain("v")), None].map(|value| CursorChange { name: "c".into(), value }).to_vec();
+    let extents = vec![Extent { position: at(1, 90), count: 3, bytes: 40, key: None }];
     let prepare = Verdict::Prepare { tx: 7, time_ms: TIME_MS, label: label(), extents };
     let mut bytes = Vec::new();
     for records in [
@@ -84,10 +91,42 @@ fn every_other_record_is_as_documented() {
     assert_documented("other records", &bytes);
 }
 
+/// The example was made with libsodium and liblz4, from the description alone.
+#[cfg(feature = "encryption")]
+#[test]
+fn packed_events_and_values_are_as_documented() {
+    use crate::log::pack::{Key, Packer, Subject};
+
+    let (bytes, events) =
+        (documented("packed records"), bytes::Bytes::from(documented("packed events")));
+    let records = Records::decode(&bytes).unwrap();
+    let (put, value) = (records.put.unwrap(), records.cursors[0].value.as_ref().unwrap());
+    let mut encoded = Vec::new();
+    records.encode(&mut encoded);
+    assert_eq!(encoded, bytes);
+
+    let key = Key::new("k", &std::array::from_fn(|index| index as u8));
+    let packer = Packer::new("/".as_ref(), channel(), vec![key]);
+    let unpack = |put| packer.unpack(put, events.clone(), 1, true).ok().flatten();
+    assert_eq!(unpack(put).unwrap().read(1), Ok(Event::new("a".repeat(100))));
+    assert_eq!(packer.unpack_value(Subject::Cursor("c"), value).unwrap(), "v");
+
+    // None of it passes for anything else.
+    assert!(unpack(Put { count: 2, ..put }).is_none());
+    assert!(packer.unpack_value(Subject::Cursor("d"), value).is_err());
+    assert!(packer.unpack_value(Subject::Destination("c"), value).is_err());
+}
+
 #[test]
 fn a_snapshot_is_as_documented() {
-    let run =
-        Run { ids: 5..8, start: at(2, 100), end_offset: 120, bytes: 40, borrowed_files: vec![1] };
+    let run = Run {
+        ids: 5..8,
+        start: at(2, 100),
+        end_offset: 120,
+        bytes: 40,
+        key: Some(KEY),
+        borrowed_files: vec![1],
+    };
     let state = State {
         channel: channel(),
         position: at(2, 120),
@@ -97,8 +136,10 @@ fn a_snapshot_is_as_documented() {
         next_id: 8,
         totals: Totals { dropped: 1, skipped: 2, repaired: 3 },
         dirs: vec![DataDir { path: "/d".into(), retired: false }],
+        key: None,
+        key_names: [(KEY, "k".into())].into(),
         queue: FlumeEventQueue::from_runs(vec![run]).unwrap(),
-        cursors: [("c".into(), "v".into())].into(),
+        cursors: [("c".into(), plain("v"))].into(),
         prepared: vec![PreparedTx {
             tx: 7,
             time_ms: TIME_MS,

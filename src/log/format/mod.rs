@@ -4,6 +4,7 @@ pub(crate) mod events;
 pub(crate) mod frame;
 #[cfg(test)]
 mod golden;
+pub(crate) mod packing;
 pub(crate) mod record;
 pub(crate) mod snapshot;
 

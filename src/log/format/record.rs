@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use bytes::Bytes;
-
+use super::packing::{KeyId, Packing, Value};
 use super::{MAX_IN_FILE, MAX_NUMBER, Position, decode_ids, encode_ids};
 use crate::wire::{Reader, Writer};
 
@@ -39,10 +38,7 @@ pub(crate) struct Records {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Put {
     pub count: u64,
-    /// Seeds the events' checksums, so that stale events from an older frame never pass.
-    pub salt: u32,
-    /// How the events are packed.
-    pub flags: u8,
+    pub packing: Packing,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -56,7 +52,7 @@ pub(crate) struct Taken {
 pub(crate) struct CursorChange {
     pub name: String,
     /// `None` removes the cursor.
-    pub value: Option<Bytes>,
+    pub value: Option<Value>,
 }
 
 /// An earlier frame whose events belong to this transaction.
@@ -65,6 +61,7 @@ pub(crate) struct Extent {
     pub position: Position,
     pub count: u64,
     pub bytes: u64,
+    pub key: Option<KeyId>,
 }
 
 /// What a prepare record says besides the work that it holds.
@@ -74,7 +71,7 @@ pub(crate) struct Label {
     /// Who decides it after a restart. Empty for the program or an operator.
     pub owner: String,
     /// What the owner needs to find the outcome at the destination.
-    pub destination: Bytes,
+    pub destination: Value,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -133,6 +130,12 @@ impl Records {
         }
     }
 
+    /// The key of whatever is encrypted in the frame itself.
+    pub fn key(&self) -> Option<KeyId> {
+        let of_cursors = || self.cursors.iter().find_map(|change| change.value.as_ref()?.key);
+        self.put.and_then(|put| put.packing.key()).or_else(of_cursors)
+    }
+
     /// The id that was next when the frame was written, if it says.
     pub fn next_id_before(&self) -> Option<u64> {
         match self.verdict {
@@ -146,9 +149,7 @@ impl Records {
 
     pub fn encode(&self, out: &mut Vec<u8>) {
         if let Some(put) = self.put {
-            out.extend([tag::PUT, put.flags]);
-            out.varint(put.count);
-            out.u32(put.salt);
+            put.encode(out);
         }
         for taken in &self.takes {
             out.push(tag::TAKE);
@@ -164,9 +165,8 @@ impl Records {
         loop {
             match input.clone().u8()? {
                 tag::PUT if put.is_none() => {
-                    let flags = input.take(2)?[1];
-                    put =
-                        Some(Put { flags, count: input.at_most(MAX_IN_FILE)?, salt: input.u32()? });
+                    let count = input.u8().and_then(|_| input.at_most(MAX_IN_FILE))?;
+                    put = Some(Put { count, packing: Packing::decode(input)? });
                 }
                 tag::TAKE => takes.push(input.u8().and_then(|_| Taken::decode(input))?),
                 tag::SET_CURSOR | tag::REMOVE_CURSOR => cursors.push(CursorChange::decode(input)?),
@@ -239,6 +239,14 @@ impl Verdict {
     }
 }
 
+impl Put {
+    pub fn encode(self, out: &mut Vec<u8>) {
+        out.push(tag::PUT);
+        out.varint(self.count);
+        self.packing.encode(out);
+    }
+}
+
 impl Taken {
     pub fn count(&self) -> u64 {
         self.ids.end - self.ids.start
@@ -260,14 +268,14 @@ impl CursorChange {
         out.push(if self.value.is_some() { tag::SET_CURSOR } else { tag::REMOVE_CURSOR });
         out.bytes(self.name.as_bytes());
         if let Some(value) = &self.value {
-            out.bytes(value);
+            value.encode(out);
         }
     }
 
     pub(super) fn decode(input: &mut Reader<'_>) -> Option<Self> {
         let (tag, name) = (input.u8()?, input.text()?.to_owned());
         let value = match tag {
-            tag::SET_CURSOR => Some(Bytes::copy_from_slice(input.bytes()?)),
+            tag::SET_CURSOR => Some(Value::decode(input)?),
             tag::REMOVE_CURSOR => None,
             _ => return None,
         };
@@ -280,6 +288,7 @@ impl Extent {
         self.position.encode(out);
         out.varint(self.count);
         out.varint(self.bytes);
+        KeyId::encode(self.key, out);
     }
 
     pub(super) fn decode(input: &mut Reader<'_>) -> Option<Self> {
@@ -287,6 +296,7 @@ impl Extent {
             position: Position::decode(input)?,
             count: input.at_most(MAX_IN_FILE)?,
             bytes: input.at_most(MAX_IN_FILE)?,
+            key: KeyId::decode(input)?,
         })
     }
 }
@@ -295,14 +305,14 @@ impl Label {
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
         out.bytes(self.xid.as_bytes());
         out.bytes(self.owner.as_bytes());
-        out.bytes(&self.destination);
+        self.destination.encode(out);
     }
 
     pub(super) fn decode(input: &mut Reader<'_>) -> Option<Self> {
         Some(Self {
             xid: input.text()?.to_owned(),
             owner: input.text()?.to_owned(),
-            destination: Bytes::copy_from_slice(input.bytes()?),
+            destination: Value::decode(input)?,
         })
     }
 }

@@ -3,8 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use bytes::Bytes;
-
+use super::packing::{KeyId, Value};
 use super::record::{CursorChange, Extent, Label, Taken};
 use super::{MAX_IN_FILE, MAX_NUMBER, Position, VERSION, checksum, decode_ids, encode_ids};
 use crate::Totals;
@@ -100,16 +99,22 @@ fn encode_state(state: &State, position: Position, out: &mut Vec<u8>) {
         out.push(dir.retired.into());
         out.bytes(dir.path.as_os_str().as_bytes());
     });
+    KeyId::encode(state.key, out);
+    out.list(&state.key_names, |out, (key, name)| {
+        KeyId::encode(Some(*key), out);
+        out.bytes(name.as_bytes());
+    });
     out.list(state.queue.runs(), |out, run| {
         encode_ids(&run.ids, out);
         run.start.encode(out);
         out.varint(run.end_offset);
         out.varint(run.bytes);
+        KeyId::encode(run.key, out);
         out.list(&run.borrowed_files, |out, file| out.varint(*file));
     });
     out.list(&state.cursors, |out, (name, value)| {
         out.bytes(name.as_bytes());
-        out.bytes(value);
+        value.encode(out);
     });
     out.list(&state.prepared, |out, prepared| {
         out.varint(prepared.tx);
@@ -139,18 +144,19 @@ fn decode_state(input: &mut Reader<'_>) -> Option<State> {
         dirs: input.list(|input| {
             Some(DataDir { retired: flag(input)?, path: OsStr::from_bytes(input.bytes()?).into() })
         })?,
+        key: KeyId::decode(input)?,
+        key_names: input.list(|input| Some((KeyId::decode(input)??, input.text()?.to_owned())))?,
         queue: FlumeEventQueue::from_runs(input.list(|input| {
             Some(Run {
                 ids: decode_ids(input).filter(|ids| ids.end - ids.start <= MAX_IN_FILE)?,
                 start: Position::decode(input)?,
                 end_offset: input.at_most(MAX_IN_FILE)?,
                 bytes: number(input)?,
+                key: KeyId::decode(input)?,
                 borrowed_files: input.list(number)?,
             })
         })?)?,
-        cursors: input.list(|input| {
-            Some((input.text()?.to_owned(), Bytes::copy_from_slice(input.bytes()?)))
-        })?,
+        cursors: input.list(|input| Some((input.text()?.to_owned(), Value::decode(input)?)))?,
         prepared: input.list(|input| {
             Some(PreparedTx {
                 tx: number(input)?,
@@ -183,7 +189,14 @@ mod tests {
             let position = Position { file: 1, offset: 200 };
             let mut state = State { position, next_id: 2, ..State::default() };
             let (start, borrowed_files) = (position.at(100), Vec::new());
-            state.queue.push(Run { ids: 1..2, start, end_offset, bytes: 9, borrowed_files });
+            state.queue.push(Run {
+                ids: 1..2,
+                start,
+                end_offset,
+                bytes: 9,
+                key: None,
+                borrowed_files,
+            });
             matches!(decode(&encode_checkpoint(&state)), Decoded::Snapshot(_))
         };
         assert!(decodes(200) && !decodes(201));

@@ -1,0 +1,104 @@
+//! What the records say of compression and encryption. [`pack`](crate::log::pack) does the work.
+
+use std::fmt;
+
+use bytes::Bytes;
+
+use crate::Compression;
+use crate::wire::{Reader, Writer};
+
+pub(crate) const NONCE_LEN: usize = 24;
+pub(crate) const TAG_LEN: usize = 16;
+/// What encrypting adds to a frame's events or to a value.
+pub(crate) const CIPHER_OVERHEAD: usize = NONCE_LEN + TAG_LEN;
+
+/// Tells one key from another within a channel, and reveals nothing of either.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct KeyId(pub [u8; 8]);
+
+impl KeyId {
+    pub(super) fn encode(key: Option<Self>, out: &mut Vec<u8>) {
+        out.bytes(key.as_ref().map_or(&[], |key| &key.0));
+    }
+
+    pub(super) fn decode(input: &mut Reader<'_>) -> Option<Option<Self>> {
+        match input.bytes()? {
+            [] => Some(None),
+            bytes => Some(Some(Self(bytes.try_into().ok()?))),
+        }
+    }
+}
+
+impl fmt::Display for KeyId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", u64::from_be_bytes(self.0))
+    }
+}
+
+/// How a frame's events are stored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Packing {
+    /// Each has a checksum of its own. The salt seeds those, so that stale events from an older
+    /// frame never pass.
+    Plain { salt: u32 },
+    /// They are compressed and encrypted together, and so stand or fall together.
+    Packed { compression: Compression, key: Option<KeyId> },
+}
+
+impl Packing {
+    pub fn key(self) -> Option<KeyId> {
+        if let Self::Packed { key, .. } = self { key } else { None }
+    }
+
+    pub(super) fn encode(self, out: &mut Vec<u8>) {
+        match self {
+            Self::Plain { salt } => {
+                out.push(0);
+                out.u32(salt);
+            }
+            Self::Packed { compression, key } => {
+                out.push(match compression {
+                    Compression::None => 1,
+                    Compression::Lz4 => 2,
+                    Compression::Zstd => 3,
+                });
+                KeyId::encode(key, out);
+            }
+        }
+    }
+
+    pub(super) fn decode(input: &mut Reader<'_>) -> Option<Self> {
+        let compression = match input.u8()? {
+            0 => return Some(Self::Plain { salt: input.u32()? }),
+            1 => Compression::None,
+            2 => Compression::Lz4,
+            3 => Compression::Zstd,
+            _ => return None,
+        };
+        Some(Self::Packed { compression, key: KeyId::decode(input)? })
+    }
+}
+
+/// A cursor's value or a prepared transaction's destination, as it is stored. The state holds it
+/// like this too, so no snapshot can write what the log has not.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Value {
+    pub key: Option<KeyId>,
+    pub bytes: Bytes,
+}
+
+impl Value {
+    /// Limits count this, so that they are the same with and without a key.
+    pub fn plain_len(&self) -> usize {
+        self.bytes.len().saturating_sub(self.key.map_or(0, |_| CIPHER_OVERHEAD))
+    }
+
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+        KeyId::encode(self.key, out);
+        out.bytes(&self.bytes);
+    }
+
+    pub(super) fn decode(input: &mut Reader<'_>) -> Option<Self> {
+        Some(Self { key: KeyId::decode(input)?, bytes: Bytes::copy_from_slice(input.bytes()?) })
+    }
+}

@@ -1,0 +1,190 @@
+//! Compressing and then encrypting a frame's events, and encrypting values.
+//!
+//! A transaction packs in its own thread, under no lock. The frame's checksums cover the packed
+//! bytes, so recovery, `verify` and `repair` need no key, and damage never passes for a wrong one.
+
+#[cfg(feature = "encryption")]
+mod cipher;
+mod compress;
+#[cfg(feature = "encryption")]
+mod key_file;
+#[cfg(not(feature = "encryption"))]
+mod no_cipher;
+
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+
+#[cfg(not(feature = "encryption"))]
+pub(crate) use no_cipher::{Key, read_key_file};
+#[cfg(feature = "encryption")]
+pub(crate) use {cipher::Key, key_file::read_key_file};
+
+use super::damage::Damage;
+use super::discover::random;
+use super::format::events::{EventDecoder, EventEncoder};
+use super::format::packing::{KeyId, Packing, Value};
+use super::format::record::Put;
+use super::state::ChannelId;
+use crate::settings::{Settings, refuse};
+use crate::{Compression, Error, Result};
+
+/// What some bytes are. Encryption binds them to it, so they cannot be passed off as another's.
+#[derive(Clone, Copy)]
+pub(crate) enum Subject<'a> {
+    Events(Put),
+    /// The value of the cursor of this name.
+    Cursor(&'a str),
+    /// The destination of the prepared transaction with this xid.
+    Destination(&'a str),
+}
+
+/// Why events that pass their checksum cannot be read.
+pub(crate) enum Refusal {
+    /// A key or a codec is lacking, and the events may well be sound.
+    Lacking(Error),
+    /// Someone has changed them, and made the checksum right.
+    Altered,
+}
+
+/// A channel's keys, and how it packs what is new.
+pub(crate) struct Packer {
+    dir: PathBuf,
+    salt: u32,
+    keys: Vec<(KeyId, Key)>,
+    /// The key that new data gets.
+    pub active: Option<KeyId>,
+    compression: Compression,
+}
+
+impl Packer {
+    /// One that reads, as far as `keys` allow.
+    pub fn new(dir: &Path, channel: ChannelId, keys: Vec<Key>) -> Self {
+        let salt = channel.salt();
+        let keys = keys.into_iter().map(|key| (key.id(salt), key)).collect();
+        Self { dir: dir.to_owned(), salt, keys, active: None, compression: Compression::None }
+    }
+
+    /// Refuses settings that no channel could be written with.
+    pub fn check(settings: &Settings) -> Result<()> {
+        if !compress::is_built_in(settings.compression) {
+            return Err(refuse("compression", "this build lacks the `zstd` feature: choose lz4"));
+        }
+        Ok(())
+    }
+
+    pub fn writing(self, settings: &Settings) -> Self {
+        let active =
+            self.keys.last().map(|(id, _)| *id).filter(|_| settings.encrypt != Some(false));
+        Self { active, compression: settings.compression, ..self }
+    }
+
+    /// The ids and names of the keys, in the order of the key file.
+    pub fn keys(&self) -> impl DoubleEndedIterator<Item = (KeyId, &str)> {
+        self.keys.iter().map(|(id, key)| (*id, key.name.as_str()))
+    }
+
+    pub fn encoder(&self, buffer: Vec<u8>) -> EventEncoder {
+        let is_plain = self.active.is_none() && self.compression == Compression::None;
+        EventEncoder::new(buffer, is_plain.then(|| fastrand::u32(..)))
+    }
+
+    /// The record that describes `events`, and the bytes to store unless those are `events.bytes`.
+    pub fn pack(&self, events: &EventEncoder) -> Result<(Put, Option<Vec<u8>>)> {
+        if let Some(salt) = events.salt {
+            return Ok((Put { count: events.count, packing: Packing::Plain { salt } }, None));
+        }
+        let compressed = compress::compress(self.compression, &events.bytes);
+        let compression = if compressed.is_some() { self.compression } else { Compression::None };
+        let packing = Packing::Packed { compression, key: self.active };
+        let put = Put { count: events.count, packing };
+        let encrypted =
+            self.encrypt(Subject::Events(put), compressed.as_ref().unwrap_or(&events.bytes))?;
+        Ok((put, encrypted.or(compressed)))
+    }
+
+    /// Reads a frame's events, numbered from `first_id`. `None` if they are packed and not `intact`.
+    pub fn unpack(
+        &self,
+        put: Put,
+        mut bytes: Bytes,
+        first_id: u64,
+        intact: bool,
+    ) -> Result<Option<EventDecoder>, Refusal> {
+        let stored_len = bytes.len();
+        if let Packing::Packed { compression, key } = put.packing {
+            if !intact {
+                return Ok(None);
+            }
+            if let Some(id) = key {
+                let key = self.key(id).map_err(Refusal::Lacking)?;
+                let plain = key.decrypt(&self.context(Subject::Events(put)), &bytes);
+                bytes = plain.ok_or(Refusal::Altered)?.into();
+            }
+            if !compress::is_built_in(compression) {
+                let dir = self.dir.display();
+                let reason =
+                    format!("{dir} holds zstd: use a build with the `zstd` feature to read it");
+                return Err(Refusal::Lacking(refuse("compression", reason)));
+            }
+            if compression != Compression::None {
+                bytes = compress::decompress(compression, &bytes).ok_or(Refusal::Altered)?.into();
+            }
+        }
+        Ok(Some(EventDecoder::new(bytes, put, first_id, intact, stored_len)))
+    }
+
+    pub fn pack_value(&self, subject: Subject<'_>, plain: Bytes) -> Result<Value> {
+        // Most prepared transactions have no destination, and should need no key for that.
+        if plain.is_empty() && matches!(subject, Subject::Destination(_)) {
+            return Ok(Value::default());
+        }
+        let bytes = self.encrypt(subject, &plain)?.map_or(plain, Bytes::from);
+        Ok(Value { key: self.active, bytes })
+    }
+
+    pub fn unpack_value(&self, subject: Subject<'_>, value: &Value) -> Result<Bytes> {
+        let Some(id) = value.key else { return Ok(value.bytes.clone()) };
+        let plain = self.key(id)?.decrypt(&self.context(subject), &value.bytes);
+        plain.map(Bytes::from).ok_or_else(|| {
+            let problem = match subject {
+                Subject::Cursor(name) => format!("the cursor {name:?} was altered (remove it)"),
+                Subject::Destination(xid) => {
+                    format!("the prepared {xid:?} was altered (resolve it)")
+                }
+                Subject::Events(_) => ALTERED.to_owned(),
+            };
+            Damage::new(self.dir.clone(), 0..0, &problem).affecting(0..0).into()
+        })
+    }
+
+    /// `None` if new data is not encrypted.
+    fn encrypt(&self, subject: Subject<'_>, plain: &[u8]) -> Result<Option<Vec<u8>>> {
+        let Some(id) = self.active else { return Ok(None) };
+        // The nonce is random, because positions repeat once a torn tail has been cut.
+        let stored = self.key(id)?.encrypt(random()?, &self.context(subject), plain);
+        stored.map(Some).ok_or_else(|| Error::invalid("the events are too large to encrypt"))
+    }
+
+    /// The salt stands for the channel's id. It is the part that survives the loss of every snapshot.
+    fn context(&self, subject: Subject<'_>) -> Vec<u8> {
+        let mut context = self.salt.to_le_bytes().to_vec();
+        match subject {
+            Subject::Events(put) => put.encode(&mut context),
+            Subject::Cursor(name) => context.extend([b"c", name.as_bytes()].concat()),
+            Subject::Destination(xid) => context.extend([b"d", xid.as_bytes()].concat()),
+        }
+        context
+    }
+
+    fn key(&self, wanted: KeyId) -> Result<&Key> {
+        let found = self.keys.iter().find(|(id, _)| *id == wanted).map(|(_, key)| key);
+        found.ok_or_else(|| Error::Key {
+            dir: self.dir.clone(),
+            reason: "it has a key that was not given: set key-file to a file with all its keys"
+                .into(),
+        })
+    }
+}
+
+pub(crate) const ALTERED: &str = "packed events pass their checksum, but have been altered";
