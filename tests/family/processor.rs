@@ -5,7 +5,7 @@ use file_channel::processor::{
     LoadBalancing, Multiplexing, ProcessorBuilder, Replicating, Route, filter, static_header,
     timestamp,
 };
-use file_channel::testing::{Fault, SimDisk};
+use file_channel::testing::{Fault, Op, SimDisk};
 use file_channel::{Channel, ChannelProcessor, Error, Event, FileChannel, SpillableMemoryChannel};
 
 use crate::{drain, in_memory, numbered, on, put};
@@ -185,4 +185,22 @@ fn a_decided_batch_that_meets_a_full_disk_is_finished_before_the_next() {
         channels.iter().for_each(|channel| assert_eq!(drain(channel), stored));
     }
     assert!(deferred > 0);
+}
+
+#[test]
+fn a_required_channel_that_fails_after_another_has_committed_is_told_apart() {
+    let disk = SimDisk::new(1);
+    let file = on(&SimDisk::new(2)).open("/a").unwrap();
+    let spillable = SpillableMemoryChannel::options().memory_capacity(0).settings(on(&disk));
+    let processor = over(std::slice::from_ref(&file)).channel("b", spillable.open("/b").unwrap());
+    let processor = processor.build().unwrap();
+    disk.inject(Fault::error(ErrorKind::Other).on(Op::Sync));
+    match processor.process_batch(numbered(0..2)) {
+        Err(Error::PartlyCommitted { channels, cause }) => {
+            assert_eq!(channels, ["a"]);
+            assert!(matches!(*cause, Error::CommitUnknown { .. }), "{cause}");
+        }
+        other => panic!("{other:?}"),
+    }
+    assert_eq!(drain(&file), numbered(0..2));
 }

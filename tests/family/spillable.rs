@@ -1,4 +1,5 @@
 use std::thread;
+use std::time::Duration;
 
 use file_channel::testing::SimDisk;
 use file_channel::{Channel, Error, Event, SpillableMemoryChannel, Take, inspect};
@@ -129,4 +130,27 @@ fn a_file_channels_directory_is_refused() {
     drop(on(&disk).open("/c").unwrap());
     let opened = SpillableMemoryChannel::options().settings(on(&disk)).open("/c");
     assert!(matches!(opened, Err(Error::NotAChannel { .. })));
+}
+
+#[test]
+fn a_put_waits_for_room_in_memory_until_the_overflow_timeout() {
+    let open = |wait| {
+        let options = SpillableMemoryChannel::options().memory_capacity(1).overflow_timeout(wait);
+        let channel = options.settings(on(&SimDisk::new(1))).open("/c").unwrap();
+        put(&channel, &numbered(0..1)).unwrap();
+        channel
+    };
+    let hasty = open(Duration::from_millis(1));
+    put(&hasty, &numbered(1..2)).unwrap();
+    assert_eq!((hasty.events_in_memory(), hasty.stats().events), (1, 2));
+
+    let patient = open(Duration::MAX);
+    thread::scope(|scope| {
+        let mut tx = patient.begin().unwrap();
+        tx.take().unwrap();
+        scope.spawn(|| put(&patient, &numbered(1..2)).unwrap());
+        thread::sleep(Duration::from_millis(50));
+        tx.commit().unwrap();
+    });
+    assert_eq!((patient.events_in_memory(), patient.stats().events), (1, 1));
 }
