@@ -101,6 +101,13 @@ pub enum Error {
         pid: Option<u32>,
     },
 
+    /// Another sink driver of this name, or another server, is at work on the channel.
+    #[error("{name:?} is at work on this channel already: end it, or choose another name")]
+    NameInUse {
+        /// The name.
+        name: String,
+    },
+
     /// The process that serves the channel does not answer. It may be stopped or stuck.
     #[error(
         "{} is in use by {}, which does not answer: let it continue, or end it",

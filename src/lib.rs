@@ -44,6 +44,7 @@ pub mod kafka;
 mod log;
 mod memory;
 pub mod processor;
+pub mod remote;
 mod settings;
 pub mod sink;
 mod spillable;

@@ -71,7 +71,7 @@ impl FileChannel {
         RealDisk.list(dir.as_ref()).is_ok_and(|entries| entries.iter().any(is_sign_of_channel))
     }
 
-    pub(super) fn start(plan: OpenPlan) -> Result<Self> {
+    pub(crate) fn start(plan: OpenPlan) -> Result<Self> {
         let current = RwLock::new(Log::open(&plan)?);
         // A reopen that finds the directory gone must not pass off a new channel as the old one.
         let mut plan = OpenPlan { may_create: false, ..plan };

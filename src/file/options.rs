@@ -190,6 +190,10 @@ impl FileOptions {
         self
     }
 
+    pub(crate) fn overrides(&self) -> &[Setting] {
+        &self.overrides
+    }
+
     fn with(mut self, setting: Setting) -> Self {
         self.overrides.push(setting);
         self

@@ -240,7 +240,7 @@ impl OwnedTransaction {
     }
 
     /// Commits with or without a sync, whatever the `sync` setting says.
-    pub(super) fn commit_syncing(mut self, must_sync: bool) -> Result<()> {
+    pub fn commit_syncing(mut self, must_sync: bool) -> Result<()> {
         let Some(mut request) = self.commit_request()? else { return Ok(()) };
         request.must_sync = must_sync;
         self.submit(request).map(drop)

@@ -13,10 +13,7 @@ pub(crate) struct Role {
 impl FileChannel {
     pub(crate) fn claim_role(&self, name: String) -> Result<Role> {
         if !self.roles().lock().insert(name.clone()) {
-            let reason = format!(
-                "{name:?} is at work on this channel already: drop it, or choose another name"
-            );
-            return Err(Error::invalid(reason));
+            return Err(Error::NameInUse { name });
         }
         Ok(Role { name, channel: self.clone() })
     }

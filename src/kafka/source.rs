@@ -154,7 +154,8 @@ impl<C: Channel> KafkaSource<C> {
         if copied.as_ref().err().is_none_or(Error::is_full) {
             self.reading = Some(reading);
         }
-        copied
+        // A shared channel's owner has been killed. The next call reads the batch again.
+        copied.or_else(|e| if matches!(e, Error::Disconnected { .. }) { Ok(0) } else { Err(e) })
     }
 
     fn connect(&self) -> Result<Reading> {

@@ -5,8 +5,8 @@ use std::fmt;
 use std::time::Duration;
 
 use super::protocol::{Pending, Protocol, Step};
-use super::{DriverOptions, Fate, TwoPhaseCommitSink};
-use crate::{Channel, Error, FileChannel, Result};
+use super::{DriverOptions, DurableChannel, Fate, TwoPhaseCommitSink};
+use crate::{Error, Result};
 
 /// Keeps one driver well within the channel's limits on prepared transactions.
 const MAX_PENDING: usize = 128;
@@ -59,7 +59,7 @@ fn end_after(checkpoint_id: u64) -> Result<u64> {
 
 impl<S: TwoPhaseCommitSink> CoordinatedDriver<S> {
     /// A channel has one driver of a name at a time.
-    pub fn new(channel: &FileChannel, sink: S, options: DriverOptions) -> Result<Self> {
+    pub fn new(channel: &impl DurableChannel, sink: S, options: DriverOptions) -> Result<Self> {
         Ok(Self { protocol: Protocol::new(channel, sink, options)?, pending: None, progress: None })
     }
 

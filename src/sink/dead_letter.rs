@@ -3,19 +3,22 @@
 //! The put there commits before the take here, and carries the event's id as a cursor. After a
 //! crash between the two, that cursor tells that the event has been moved already.
 
-use crate::{Channel, Error, Event, FileChannel, RESERVED_CURSOR_PREFIX, Result};
+use std::sync::Arc;
+
+use super::store::Store;
+use crate::{Error, Event, RESERVED_CURSOR_PREFIX, Result};
 
 /// A reason is cut to this many characters, so that it cannot make an event too large.
 const MAX_REASON_CHARS: usize = 1000;
 
 pub(super) struct DeadLetters {
-    channel: Option<FileChannel>,
+    channel: Option<Arc<dyn Store>>,
     source: String,
     cursor: String,
 }
 
 impl DeadLetters {
-    pub fn new(channel: Option<FileChannel>, source: &str, driver: &str) -> Result<Self> {
+    pub fn new(channel: Option<Arc<dyn Store>>, source: &str, driver: &str) -> Result<Self> {
         if channel.as_ref().is_some_and(|channel| channel.id() == source) {
             return Err(Error::invalid("dead letters need a channel of their own"));
         }
@@ -44,12 +47,12 @@ impl DeadLetters {
             let reason = reason.chars().take(MAX_REASON_CHARS).collect();
             let source = format!("{}/{id}", self.source);
             let notes = [("dead-letter-reason", reason), ("dead-letter-source", source)];
-            let mut tx = channel.begin_owned();
+            let mut tx = channel.begin_unbound();
             tx.put_batch(&[event.clone().with_headers(notes)])?;
-            tx.cursors.change(&self.cursor, Some(id.to_string().as_bytes()))?;
+            tx.set_cursor(&self.cursor, id.to_string().as_bytes())?;
             tx.commit()?;
         }
         // That channel may sync only at intervals, and the take here must not outlive the put.
-        channel.log().sync()
+        channel.sync()
     }
 }

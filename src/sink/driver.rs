@@ -4,9 +4,9 @@ use std::fmt;
 use std::time::Duration;
 
 use super::protocol::{Protocol, Step};
-use super::{DriverOptions, Fate, TwoPhaseCommitSink};
+use super::{DriverOptions, DurableChannel, Fate, TwoPhaseCommitSink};
 use crate::sync::{Deadline, thread};
-use crate::{Error, FileChannel, Result};
+use crate::{Error, Result};
 
 /// How often a driver that is idle or backing off asks whether it should stop.
 const TICK: Duration = Duration::from_millis(100);
@@ -14,7 +14,7 @@ const TICK: Duration = Duration::from_millis(100);
 /// Moves a channel's events to a sink, batch by batch.
 ///
 /// After any error it may simply be called again, if need be after a
-/// [`reopen`](FileChannel::reopen): it starts by settling whatever was in doubt.
+/// [`reopen`](crate::FileChannel::reopen): it starts by settling whatever was in doubt.
 pub struct Driver<S> {
     protocol: Protocol<S>,
     is_settled: bool,
@@ -22,7 +22,7 @@ pub struct Driver<S> {
 
 impl<S: TwoPhaseCommitSink> Driver<S> {
     /// It does nothing until it is asked to deliver. A channel has one driver of a name at a time.
-    pub fn new(channel: &FileChannel, sink: S, options: DriverOptions) -> Result<Self> {
+    pub fn new(channel: &impl DurableChannel, sink: S, options: DriverOptions) -> Result<Self> {
         Ok(Self { protocol: Protocol::new(channel, sink, options)?, is_settled: false })
     }
 
@@ -94,9 +94,14 @@ impl<S: TwoPhaseCommitSink> Driver<S> {
     /// Delivers one batch of up to `max_events`, waiting up to `wait` for its first event. Gives how
     /// many events have left the channel: 0 only if there were none.
     pub fn deliver(&mut self, max_events: usize, wait: Duration) -> Result<u64> {
-        let delivered = self.try_deliver(max_events, wait);
-        self.is_settled = delivered.is_ok();
-        delivered
+        loop {
+            let delivered = self.try_deliver(max_events, wait);
+            self.is_settled = delivered.is_ok();
+            // A shared channel's owner has been killed, and the next one has the same state.
+            if !matches!(delivered, Err(Error::Disconnected { .. })) {
+                return delivered;
+            }
+        }
     }
 
     fn try_deliver(&mut self, max_events: usize, wait: Duration) -> Result<u64> {

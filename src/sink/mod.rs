@@ -29,12 +29,14 @@ mod directory;
 mod driver;
 mod options;
 mod protocol;
+pub(crate) mod store;
 
 pub use batch::Batch;
 pub use coordinated::CoordinatedDriver;
 pub use directory::DirectorySink;
 pub use driver::Driver;
 pub use options::{DriverOptions, Semantic};
+pub use store::DurableChannel;
 
 use bytes::Bytes;
 

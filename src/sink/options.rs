@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use crate::FileChannel;
+use super::DurableChannel;
+use super::store::Handle;
 
 /// What a driver promises.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -28,7 +29,7 @@ pub struct DriverOptions {
     pub(super) linger: Duration,
     pub(super) first_backoff: Duration,
     pub(super) longest_backoff: Duration,
-    pub(super) dead_letters: Option<FileChannel>,
+    pub(super) dead_letters: Option<Handle>,
 }
 
 impl DriverOptions {
@@ -75,7 +76,7 @@ impl DriverOptions {
 
     /// Where an event goes that the sink rejects for good, with the headers `dead-letter-reason`
     /// and `dead-letter-source` added. Without one, such an event stops the driver.
-    pub fn dead_letters(self, channel: FileChannel) -> Self {
-        Self { dead_letters: Some(channel), ..self }
+    pub fn dead_letters(self, channel: &impl DurableChannel) -> Self {
+        Self { dead_letters: Some(channel.handle()), ..self }
     }
 }

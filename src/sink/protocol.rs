@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use super::batch::{MAX_HANDLE_LEN, sequence_of};
 use super::dead_letter::DeadLetters;
-use super::{Batch, DriverOptions, Fate, InDoubt, Semantic, TwoPhaseCommitSink};
-use crate::file::{OwnedTransaction, Role, prepare};
+use super::store::{Claim, Preparable};
+use super::{Batch, DriverOptions, DurableChannel, Fate, InDoubt, Semantic, TwoPhaseCommitSink};
 use crate::sync::Deadline;
-use crate::{Channel, Error, Event, FileChannel, RESERVED_CURSOR_PREFIX, Result, Take};
+use crate::{Error, Event, RESERVED_CURSOR_PREFIX, Result, Take};
 
 const MAX_NAME_LEN: usize = 128;
 
@@ -30,12 +30,12 @@ pub(super) enum Step {
 }
 
 pub(super) struct Protocol<S> {
-    pub channel: FileChannel,
+    pub channel: Claim,
     pub sink: S,
     pub options: DriverOptions,
     channel_id: String,
     /// The owner in prepare records, and the name of the cursor that holds the last token.
-    owner: Role,
+    owner: String,
     dead_letters: DeadLetters,
     last_sequence: u64,
     /// How many events at the head are known to have a rejected one among them.
@@ -51,17 +51,20 @@ fn from_sink<T>(result: Result<T>) -> Result<T> {
 }
 
 impl<S: TwoPhaseCommitSink> Protocol<S> {
-    pub fn new(channel: &FileChannel, sink: S, options: DriverOptions) -> Result<Self> {
+    pub fn new(channel: &impl DurableChannel, sink: S, options: DriverOptions) -> Result<Self> {
+        let channel = channel.handle().0;
         let (name, channel_id) = (&options.name, channel.id());
         if !(1..=MAX_NAME_LEN).contains(&name.len()) {
             return Err(Error::invalid(format!(
                 "a driver's name must have 1 to {MAX_NAME_LEN} bytes"
             )));
         }
+        let owner = format!("{RESERVED_CURSOR_PREFIX}sink/{name}");
+        let dead_letters = options.dead_letters.clone().map(|channel| channel.0);
         Ok(Self {
-            owner: channel.claim_role(format!("{RESERVED_CURSOR_PREFIX}sink/{name}"))?,
-            dead_letters: DeadLetters::new(options.dead_letters.clone(), &channel_id, name)?,
-            channel: channel.clone(),
+            channel: channel.claim(owner.clone())?,
+            owner,
+            dead_letters: DeadLetters::new(dead_letters, &channel_id, name)?,
             sink,
             options,
             channel_id,
@@ -73,8 +76,8 @@ impl<S: TwoPhaseCommitSink> Protocol<S> {
     /// This driver's prepared batches, oldest first, with what the sink says of each.
     pub fn recover(&mut self) -> Result<Vec<Pending>> {
         let mut own = self.channel.prepared()?;
-        own.retain(|tx| tx.owner == self.owner.name);
-        let last_token = self.channel.cursor(&self.owner.name)?;
+        own.retain(|tx| tx.owner == self.owner);
+        let last_token = self.channel.cursor(&self.owner)?;
         let doubt = InDoubt {
             channel: self.channel_id.clone(),
             driver: self.options.name.clone(),
@@ -100,7 +103,7 @@ impl<S: TwoPhaseCommitSink> Protocol<S> {
     /// Removes the head event if a crash came between its put to dead letters and its take.
     fn finish_dead_letter(&mut self) -> Result<()> {
         let Some(moved) = self.dead_letters.last()? else { return Ok(()) };
-        let mut tx = self.channel.begin_owned();
+        let mut tx = self.channel.begin_unbound();
         match tx.take_batch(Take::events(1))?.as_slice() {
             [head] if head.id() == Some(moved) => {
                 self.dead_letters.store(head, std::slice::from_ref(head), String::new())?;
@@ -119,8 +122,8 @@ impl<S: TwoPhaseCommitSink> Protocol<S> {
         checkpoint: u64,
         withhold: bool,
     ) -> Result<Step> {
-        let mut tx = self.channel.begin_owned();
-        let events = self.gather(&mut tx, max_events, wait)?;
+        let mut tx = self.channel.begin_unbound();
+        let events = self.gather(&mut *tx, max_events, wait)?;
         let Some(first) = events.first() else {
             return from_sink(self.sink.idle()).map(|()| Step::Idle);
         };
@@ -142,8 +145,8 @@ impl<S: TwoPhaseCommitSink> Protocol<S> {
         self.suspects = self.suspects.saturating_sub(events.len());
 
         if semantic == Semantic::ExactlyOnce {
-            tx.cursors.change(&self.owner.name, Some(batch.token.as_bytes()))?;
-            prepare(tx, &batch.token, &self.owner.name, &batch.encode())?;
+            tx.set_cursor(&self.owner, batch.token.as_bytes())?;
+            tx.prepare(&batch.token, &self.owner, &batch.encode())?;
             let fate = if withhold { Fate::Lost } else { Fate::PreCommitted };
             return Ok(Step::Prepared(Pending { batch, count, fate }));
         }
@@ -160,7 +163,7 @@ impl<S: TwoPhaseCommitSink> Protocol<S> {
 
     fn gather(
         &self,
-        tx: &mut OwnedTransaction,
+        tx: &mut dyn Preparable,
         max_events: usize,
         wait: Duration,
     ) -> Result<Vec<Event>> {
@@ -181,7 +184,12 @@ impl<S: TwoPhaseCommitSink> Protocol<S> {
     }
 
     /// Halves the batch until the rejected event is alone, and then moves it to dead letters.
-    fn isolate(&mut self, tx: OwnedTransaction, events: &[Event], reason: String) -> Result<Step> {
+    fn isolate(
+        &mut self,
+        tx: Box<dyn Preparable>,
+        events: &[Event],
+        reason: String,
+    ) -> Result<Step> {
         let [culprit] = events else {
             self.suspects = events.len();
             return Ok(Step::Finished(0));
@@ -192,9 +200,9 @@ impl<S: TwoPhaseCommitSink> Protocol<S> {
     }
 
     /// Dead letters remember only the last event, so its take must be durable before the next comes.
-    fn commit_durably(&self, tx: OwnedTransaction) -> Result<()> {
+    fn commit_durably(&self, tx: Box<dyn Preparable>) -> Result<()> {
         tx.commit()?;
-        self.channel.log().sync()
+        self.channel.sync()
     }
 
     /// Commits a prepared batch in the sink, if it is not committed there yet, and in the channel.
@@ -204,12 +212,12 @@ impl<S: TwoPhaseCommitSink> Protocol<S> {
             Fate::PreCommitted => from_sink(self.sink.commit(batch))?,
             Fate::Lost => self.send_again(batch)?,
         }
-        self.channel.commit_prepared(&batch.token).map(drop)
+        self.channel.decide(&batch.token, true)
     }
 
     /// The channel goes first: a batch that the sink had forgotten could pass for a committed one.
     pub fn abort(&mut self, Pending { batch, fate, .. }: &Pending) -> Result<()> {
-        self.channel.rollback_prepared(&batch.token)?;
+        self.channel.decide(&batch.token, false)?;
         if *fate == Fate::PreCommitted { from_sink(self.sink.abort(batch)) } else { Ok(()) }
     }
 
@@ -217,7 +225,7 @@ impl<S: TwoPhaseCommitSink> Protocol<S> {
     pub fn isolate_prepared(&mut self, pending: &Pending, reason: String) -> Result<Step> {
         let events = self.channel.prepared_events(&pending.batch.token)?;
         self.abort(pending)?;
-        let mut tx = self.channel.begin_owned();
+        let mut tx = self.channel.begin_unbound();
         // Another taker may have been quicker, and then these are innocent events.
         let again = tx.take_batch(Take::events(events.len()))?;
         if again.iter().map(Event::id).ne(events.iter().map(Event::id)) {

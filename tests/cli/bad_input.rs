@@ -95,16 +95,15 @@ fn a_directory_of_other_things_is_left_alone() {
 }
 
 #[test]
-fn a_channel_in_use_names_its_owner_and_can_still_be_looked_at() {
-    let scratch = Scratch::new();
-    let mut owner = scratch.start("put ch --ack");
-    owner.send("a\n");
-    assert_eq!(owner.read_line(), "1\n");
-    for words in WRITERS.iter().chain(&["put ch"]) {
-        scratch.run(words).exits(5, &[&format!("process {}", owner.pid())]);
+fn a_program_that_does_not_serve_is_named_and_its_channel_can_still_be_looked_at() {
+    let scratch = Scratch::holding("a\n");
+    let (_channel, pid) = (scratch.open(), std::process::id());
+    let refused: Vec<_> = WRITERS.iter().chain(&["put ch"]).map(|it| scratch.start(it)).collect();
+    for command in refused {
+        command.finish().exits(5, &[&format!("process {pid}")]);
     }
     let status = scratch.status();
-    assert_eq!((&status["in_use"], &status["owner_pid"]), (&true.into(), &owner.pid().into()));
+    assert_eq!((&status["in_use"], &status["owner_pid"]), (&true.into(), &pid.into()));
     assert_eq!(scratch.held(), "a\n");
     assert!(scratch.run("dump ch").ok().contains("\tput\t"));
 }

@@ -8,6 +8,7 @@ mod formats;
 mod operating;
 mod put;
 mod resume;
+mod sharing;
 mod sinks;
 mod support;
 mod syncs;

@@ -141,9 +141,8 @@ impl Pipeline {
         let options =
             options.max_file_size(4096).set("sync", rng.choice(["commit", "1h"]).unwrap()).unwrap();
         let [channel, dead_letters] = ["/channel", "/dead"].map(|dir| options.open(dir).unwrap());
-        let options = DriverOptions::new("test")
-            .batch_events(rng.usize(1..8))
-            .dead_letters(dead_letters.clone());
+        let options =
+            DriverOptions::new("test").batch_events(rng.usize(1..8)).dead_letters(&dead_letters);
         Self { channel, dead_letters, options }
     }
 

@@ -15,7 +15,7 @@ fn options() -> DriverOptions {
 fn shown_after(semantic: Semantic, outages: &[Stage]) -> Vec<Event> {
     let ((channel, _dir), (dead_letters, _dead_dir)) = (open(), open());
     put(&channel, &numbered(0..6));
-    let options = options().semantic(semantic).batch_events(2).dead_letters(dead_letters.clone());
+    let options = options().semantic(semantic).batch_events(2).dead_letters(&dead_letters);
     let mut driver = Driver::new(&channel, Scripted::with_outages(outages), options).unwrap();
     driver.run(|_| channel.stats().events > 0).unwrap();
     assert_eq!(driver.sink().outages, []);
@@ -58,7 +58,7 @@ fn one_rejected_event_of_a_hundred_goes_to_dead_letters_with_the_reason() {
     {
         let ((channel, _dir), (dead_letters, _dead_dir)) = (open(), open());
         put(&channel, &numbered(0..100));
-        let options = options().semantic(semantic).dead_letters(dead_letters.clone());
+        let options = options().semantic(semantic).dead_letters(&dead_letters);
         let mut driver =
             Driver::new(&channel, Scripted::rejecting(stage, numbered([41])), options).unwrap();
         assert_eq!(driver.drain().unwrap(), 100);
@@ -132,7 +132,7 @@ fn a_driver_decides_only_its_own_batches_and_has_its_name_to_itself() {
     first.drain().unwrap_err();
     assert!(matches!(
         Driver::new(&channel, Scripted::default(), options()),
-        Err(Error::InvalidArgument { .. })
+        Err(Error::NameInUse { .. })
     ));
 
     let mut other =

@@ -60,7 +60,7 @@ impl Display for Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        let exit = match error {
+        let exit = match &error {
             Error::EventTooLarge { .. }
             | Error::TransactionFull { .. }
             | Error::NotPrepared { .. }
@@ -72,7 +72,12 @@ impl From<Error> for Failure {
             | Error::UnsupportedVersion { .. } => Exit::BadInput,
             Error::Corrupt { .. } | Error::FlumeCorrupt { .. } => Exit::Damage,
             Error::Full { .. } | Error::DiskFull { .. } => Exit::Full,
-            Error::Locked { .. } | Error::NoAnswer { .. } => Exit::InUse,
+            Error::Locked { .. } | Error::NoAnswer { .. } | Error::NameInUse { .. } => Exit::InUse,
+            Error::CommitUnknown { cause }
+                if matches!(**cause, Error::Locked { .. } | Error::NoAnswer { .. }) =>
+            {
+                Exit::InUse
+            }
             _ => Exit::Other,
         };
         Self::new(exit, error)

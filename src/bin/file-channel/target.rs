@@ -1,11 +1,18 @@
 //! The arguments that name a channel and its settings.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use clap::{Args, ValueHint};
+use file_channel::remote::SharedChannel;
 use file_channel::{FileChannel, FileOptions};
 
+use crate::console;
 use crate::failure::Result;
+use crate::signals::Stop;
+
+/// How long after a signal an owner still waits for other processes' transactions.
+const LINGER: Duration = Duration::from_secs(15);
 
 #[derive(Args)]
 pub struct Target {
@@ -27,9 +34,40 @@ impl Target {
         Ok(settings.try_fold(defaults, |options, (key, value)| options.set(key, value))?)
     }
 
-    /// Opens a channel that exists.
-    pub fn open(&self) -> Result<FileChannel> {
-        Ok(self.options()?.open(&self.dir)?)
+    /// Opens a channel that exists, or joins its owner.
+    pub fn open(&self) -> Result<SharedChannel> {
+        Ok(SharedChannel::open_with(&self.dir, &self.options()?)?)
+    }
+
+    pub fn open_or_create(&self) -> Result<SharedChannel> {
+        Ok(SharedChannel::open_with(&self.dir, &self.options()?.create(true))?)
+    }
+}
+
+/// Runs `work` with the dead-letter channel in `dir`, if there is to be one.
+pub fn with_dead_letters(
+    dir: Option<&Path>,
+    stop: &Stop,
+    work: impl FnOnce(Option<&SharedChannel>) -> Result<()>,
+) -> Result<()> {
+    let Some(dir) = dir else { return work(None) };
+    let channel = SharedChannel::open(dir)?;
+    work(Some(&channel)).and(close(&channel, stop))
+}
+
+/// If this process is the owner, the others' open transactions finish first.
+pub fn close(channel: &SharedChannel, stop: &Stop) -> Result<()> {
+    Ok(channel.close_patiently(patience_with_clients(stop))?)
+}
+
+/// Waits without limit, since a take that is cut short is delivered twice, until a signal sets one.
+pub fn patience_with_clients(stop: &Stop) -> impl FnMut(Duration) -> bool {
+    let (mut has_told, mut signalled) = (false, None);
+    move |waited| {
+        if waited >= Duration::from_secs(2) && !std::mem::replace(&mut has_told, true) {
+            console::note("waiting for another process to finish its transaction");
+        }
+        !stop.requested() || waited - *signalled.get_or_insert(waited) < LINGER
     }
 }
 

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand, ValueEnum};
 use file_channel::kafka::{self, KafkaSink, KafkaSource, SourceOptions, Topic};
+use file_channel::remote::SharedChannel;
 use file_channel::sink::{self, Driver, DriverOptions};
-use file_channel::{Channel, FileChannel};
 
 use super::{Isolation, batch_bytes, duration};
 use crate::console;
 use crate::failure::{Failure, Result};
 use crate::signals::{Stop, TICK};
-use crate::target::Target;
+use crate::target::{self, Target, with_dead_letters};
 
 /// Move events between a channel and a Kafka topic, exactly once
 #[derive(Args)]
@@ -164,17 +164,17 @@ impl Connection {
     }
 }
 
-/// Runs `work` with a progress bar, until it ends or a signal comes, and closes the channel.
+/// Runs `work` with a progress bar, until it ends or a signal comes.
 fn supervise(
-    channel: &FileChannel,
+    stop: &Stop,
     work: impl FnOnce(&dyn Fn(u64) -> bool) -> file_channel::Result<u64>,
 ) -> Result<()> {
-    let (stop, progress) = (Stop::on_signals()?, console::events_bar(None));
-    let outcome = work(&|done| {
+    let progress = console::events_bar(None);
+    work(&|done| {
         progress.set_position(done);
         !stop.requested()
-    });
-    Ok(outcome.and(channel.close())?)
+    })?;
+    Ok(())
 }
 
 impl Sink {
@@ -194,14 +194,16 @@ impl Sink {
             Semantic::AtLeastOnce => sink::Semantic::AtLeastOnce,
             Semantic::None => sink::Semantic::None,
         });
-        if let Some(dir) = dead_letter {
-            options = options.dead_letters(FileChannel::open(dir)?);
-        }
-        let mut driver = Driver::new(&channel, KafkaSink::new(topic, id), options)?;
-        supervise(&channel, |goes_on| match connection.follow {
-            true => driver.run(goes_on),
-            false => driver.drain_up_to(u64::MAX, goes_on),
-        })
+        let stop = Stop::on_signals()?;
+        let outcome = with_dead_letters(dead_letter.as_deref(), &stop, |dead_letters| {
+            let options = dead_letters.into_iter().fold(options, DriverOptions::dead_letters);
+            let mut driver = Driver::new(&channel, KafkaSink::new(topic, id), options)?;
+            supervise(&stop, |goes_on| match connection.follow {
+                true => driver.run(goes_on),
+                false => driver.drain_up_to(u64::MAX, goes_on),
+            })
+        });
+        outcome.and(target::close(&channel, &stop))
     }
 }
 
@@ -212,7 +214,7 @@ impl Source {
         // A short wait for room keeps it awake to signals. Under --follow it then tries again.
         let wait = humantime::format_duration(TICK).to_string();
         let settings = connection.target.options()?.set_default("keep-alive", &wait)?;
-        let channel = settings.create(true).open(&connection.target.dir)?;
+        let channel = SharedChannel::open_with(&connection.target.dir, &settings.create(true))?;
         let batch_events = connection.batch_events().min(channel.transaction_capacity());
         let options = SourceOptions::new(id).isolation(isolation.into()).batch_events(batch_events);
         let options = options.start(match start {
@@ -220,8 +222,10 @@ impl Source {
             Start::Latest => kafka::Start::Latest,
         });
         let mut source = KafkaSource::new(&channel, topic, options);
-        supervise(&channel, |goes_on| {
+        let stop = Stop::on_signals()?;
+        let outcome = supervise(&stop, |goes_on| {
             if connection.follow { source.run(goes_on) } else { source.drain(goes_on) }
-        })
+        });
+        outcome.and(target::close(&channel, &stop))
     }
 }

@@ -10,6 +10,7 @@ mod peek;
 mod put;
 mod repair;
 mod resolve;
+mod serve;
 mod status;
 mod take;
 mod verify;
@@ -36,6 +37,7 @@ pub enum Command {
     Repair(repair::Repair),
     Drop(drop::Drop),
     Resolve(resolve::Resolve),
+    Serve(serve::Serve),
     #[cfg(feature = "kafka")]
     Kafka(kafka::Kafka),
     Bench(bench::Bench),
@@ -54,6 +56,7 @@ impl Command {
             Self::Repair(command) => command.run(),
             Self::Drop(command) => command.run(),
             Self::Resolve(command) => command.run(),
+            Self::Serve(command) => command.run(),
             #[cfg(feature = "kafka")]
             Self::Kafka(command) => command.run(),
             Self::Bench(command) => command.run(),

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::io::{self, IsTerminal};
 use std::num::NonZeroUsize;
 use std::ops::Range;
@@ -7,7 +8,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use file_channel::{Channel, Error, Event, FileChannel, Transaction};
+use file_channel::remote::SharedChannel;
+use file_channel::{Bytes, Channel, Error, Event, Transaction};
 use indicatif::ProgressBar;
 
 use crate::console::{self, counted};
@@ -16,7 +18,7 @@ use crate::format::Format;
 use crate::input::{Batch, Batches, Bookmarks, Resume, Rules, Source};
 use crate::output::{self, Reader};
 use crate::signals::{Stop, TICK};
-use crate::target::{Target, key_and_value};
+use crate::target::{self, Target, key_and_value};
 
 /// Store standard input or files, creating the channel if need be
 #[derive(Args)]
@@ -80,9 +82,10 @@ impl Put {
             return Err(Failure::bad_input(problem));
         }
         let stop = Stop::on_signals()?;
-        let channel = self.target.options()?.create(true).open(&self.target.dir)?;
+        let channel = self.target.open_or_create()?;
         let progress = if resumes { console::bytes_bar(None) } else { progress_bar(&sources) };
-        let bookmarks = Bookmarks::from_cursors(channel.cursors()?);
+        let cursors = if resumes { channel.cursors()? } else { BTreeMap::new() };
+        let bookmarks = Bookmarks::from_cursors(cursors.clone());
         let resume =
             resumes.then_some(Resume { bookmarks, follow: self.follow, is_final: self.is_final });
         let rules = self.rules(&channel);
@@ -93,17 +96,18 @@ impl Put {
             sources: &sources,
             stop,
             ack: self.ack,
+            cursors,
             stored: 0,
             named_limit: false,
         };
         let outcome = store.store_all(&batches);
         progress.finish_and_clear();
-        outcome.and(channel.close().map_err(Failure::from)).map_err(|failure| {
+        outcome.and(target::close(&channel, &store.stop)).map_err(|failure| {
             failure.leaving(format_args!("This run stored {}", counted(store.stored, "event")))
         })
     }
 
-    fn rules(&self, channel: &FileChannel) -> Rules {
+    fn rules(&self, channel: &SharedChannel) -> Rules {
         let capacity = channel.stats().capacity.and_then(|events| usize::try_from(events).ok());
         let bounds = [self.batch.map(NonZeroUsize::get), capacity].into_iter().flatten();
         Rules {
@@ -125,10 +129,12 @@ fn progress_bar(sources: &[Source]) -> ProgressBar {
 }
 
 struct Store<'a> {
-    channel: &'a FileChannel,
+    channel: &'a SharedChannel,
     sources: &'a [Source],
     stop: Stop,
     ack: bool,
+    /// What the bookmarks must still be, unless another run is reading the same files.
+    cursors: BTreeMap<String, Bytes>,
     stored: u64,
     named_limit: bool,
 }
@@ -148,7 +154,7 @@ impl Store<'_> {
     fn store(&mut self, batch: &Batch) -> Result<()> {
         if batch.events.is_empty() {
             // It carries only a bookmark.
-            return Ok(self.commit(batch, &(0..0), Duration::ZERO)?);
+            return self.commit(batch, &(0..0), Duration::ZERO).map_err(explain);
         }
         let (mut done, mut step) = (0, batch.events.len());
         while done < batch.events.len() {
@@ -162,7 +168,7 @@ impl Store<'_> {
                 Err(error) if error.is_full() => self.commit_when_room(batch, &part, error),
                 outcome => outcome,
             };
-            outcome.map_err(|e| Failure::from(e).at(batch.places[done].describe(self.sources)))?;
+            outcome.map_err(|e| explain(e).at(batch.places[done].describe(self.sources)))?;
             self.acknowledge(events.len())?;
             done += events.len();
             step = events.len() * 2;
@@ -170,8 +176,18 @@ impl Store<'_> {
         Ok(())
     }
 
-    fn commit(
-        &self,
+    fn commit(&mut self, batch: &Batch, part: &Range<usize>, wait: Duration) -> Result<(), Error> {
+        loop {
+            match self.try_commit(batch, part, wait) {
+                // The owner was killed, and has certainly not stored it.
+                Err(Error::Disconnected { .. }) => {}
+                outcome => return outcome,
+            }
+        }
+    }
+
+    fn try_commit(
+        &mut self,
         batch: &Batch,
         part: &Range<usize>,
         keep_alive: Duration,
@@ -179,10 +195,14 @@ impl Store<'_> {
         let mut tx = self.channel.begin()?;
         tx.set_keep_alive(keep_alive);
         tx.put_batch(&batch.events[part.clone()])?;
-        if let Some(origin) = &batch.origin {
-            origin.mark(&mut tx, batch.places[part.clone()].last().copied())?;
-        }
-        tx.commit().map(drop)
+        let Some(origin) = &batch.origin else { return tx.commit().map(drop) };
+        let before = self.cursors.get(&origin.identity);
+        tx.expect_cursor(&origin.identity, before.map(|value| &value[..]))?;
+        let after = origin.mark(&mut tx, batch.places[part.clone()].last().copied())?;
+        tx.commit()?;
+        self.cursors.retain(|name, _| !origin.forgotten.contains(name));
+        self.cursors.insert(origin.identity.clone(), after);
+        Ok(())
     }
 
     /// Waits out `keep-alive` a tick at a time, so that a signal can end the wait.
@@ -216,6 +236,16 @@ impl Store<'_> {
             return Err(Failure::new(Exit::Other, "nothing reads the output of --ack any more"));
         }
         Ok(())
+    }
+}
+
+fn explain(error: Error) -> Failure {
+    match error {
+        Error::CursorConflict { .. } => Failure::new(
+            Exit::InUse,
+            "another process has moved this file's position: run one `put` on it at a time",
+        ),
+        other => other.into(),
     }
 }
 

@@ -1,12 +1,12 @@
-//! Only what the files say is shown. Counts of puts, takes and syncs exist only inside the process
-//! that has the channel open, so from here they would be zeros that nobody measured.
+//! The files say what is held. Open transactions and counters exist only inside the process that has
+//! the channel open, so they are shown only if that process serves.
 
 use std::fmt::Display;
 use std::path::Path;
 
 use bytesize::ByteSize;
 use clap::Args;
-use file_channel::{FileHolder, FileStats, inspect};
+use file_channel::{FileHolder, FileStats, Health, Stats, inspect, remote};
 use serde_json::{Map, Value, json};
 
 use crate::console::{age, counted, excerpt, whole_seconds};
@@ -43,16 +43,47 @@ impl Status {
     pub fn run(self) -> Result<()> {
         let dir = &self.target.dir;
         let mut status = inspect::status(dir, &self.target.options()?)?;
+        let live = status.in_use.then(|| remote::owner_stats(dir)).flatten();
+        let counters = live.as_ref().map_or_else(Vec::new, counters);
+        status.stats = live.filter(|live| live.file.is_some()).unwrap_or(status.stats);
         let files = status.stats.file.take().unwrap_or_default();
         let report = if self.json {
-            format!("{:#}\n", as_json(&status, &files))
+            format!("{:#}\n", as_json(&status, &files, &counters))
         } else if self.prometheus {
-            as_metrics(dir, &status, &files)
+            as_metrics(dir, &status, &files, &counters)
         } else {
             as_table(dir, &status, &files)
         };
         output::print(report).map(drop)
     }
+}
+
+/// A figure that only the owner has: its name as a metric, what it is, and its value.
+type Counter = (&'static str, &'static str, Value);
+
+fn counters(stats: &Stats) -> Vec<Counter> {
+    let files = stats.file.clone().unwrap_or_default();
+    let counts = [
+        ("puts_in_flight", "Events in open and prepared puts.", stats.puts_in_flight),
+        ("takes_in_flight", "Events in open and prepared takes.", stats.takes_in_flight),
+        ("healthy", "Whether puts and takes work.", (stats.health == Health::Healthy).into()),
+        ("put_attempts_total", "Events offered to a put.", stats.put_attempts),
+        ("puts_total", "Events whose put committed.", stats.puts),
+        ("put_errors_total", "Puts that failed on I/O.", stats.put_errors),
+        ("take_attempts_total", "Events handed to a take, and empty takes.", stats.take_attempts),
+        ("takes_total", "Events whose take committed.", stats.takes),
+        ("take_errors_total", "Takes that failed on I/O or damage.", stats.take_errors),
+        ("syncs_total", "Syncs of data files.", files.syncs),
+        ("commits_total", "Transactions committed, prepared or decided.", files.commits),
+        ("commit_groups_total", "The groups that they were written in.", files.groups),
+    ];
+    let times = [
+        ("commit_seconds_total", "The time that all commits took.", files.commit_time),
+        ("slowest_commit_seconds", "The time that the slowest took.", files.slowest_commit),
+    ];
+    let counts = counts.map(|(name, help, count)| (name, help, count.into()));
+    let times = times.map(|(name, help, time)| (name, help, time.as_secs_f64().into()));
+    counts.into_iter().chain(times).collect()
 }
 
 /// What holds a file, as a word for programs and as a phrase for people.
@@ -114,7 +145,7 @@ fn as_table(dir: &Path, status: &inspect::Status, files: &FileStats) -> String {
     table
 }
 
-fn as_json(status: &inspect::Status, files: &FileStats) -> Value {
+fn as_json(status: &inspect::Status, files: &FileStats, counters: &[Counter]) -> Value {
     let stats = &status.stats;
     let oldest_file = files.oldest_file.as_ref().map(|(file, holder)| {
         let xid = if let FileHolder::Prepared(xid) = holder { Some(xid) } else { None };
@@ -136,6 +167,8 @@ fn as_json(status: &inspect::Status, files: &FileStats) -> Value {
             "events": damage.events.as_ref().map(|ids| ids.end - ids.start),
         })
     });
+    let counters: Map<_, _> =
+        counters.iter().map(|(name, _, value)| (name.to_string(), value.clone())).collect();
     json!({
         "id": status.id,
         "in_use": status.in_use,
@@ -155,16 +188,22 @@ fn as_json(status: &inspect::Status, files: &FileStats) -> Value {
         "prepared": prepared.collect::<Vec<_>>(),
         "cursors": cursors.collect::<Map<_, _>>(),
         "damage": damage.collect::<Vec<_>>(),
+        "counters": Some(counters).filter(|counters| !counters.is_empty()),
     })
 }
 
-fn as_metrics(dir: &Path, status: &inspect::Status, files: &FileStats) -> String {
+fn as_metrics(
+    dir: &Path,
+    status: &inspect::Status,
+    files: &FileStats,
+    counters: &[Counter],
+) -> String {
     let (stats, totals) = (&status.stats, files.totals);
     let dir = std::path::absolute(dir).unwrap_or_else(|_| dir.to_owned());
     let mut out = Metrics { text: String::new(), channel: label("channel", dir.display()) };
     out.add("in_use", "Whether a process has the channel open.", u8::from(status.in_use));
     out.add("events", "Events held, open and prepared takes included.", stats.events);
-    out.add("available_events", "Events held outside prepared takes.", stats.available);
+    out.add("available_events", "Events that a take could have.", stats.available);
     out.add("held_bytes", "Bytes of log that the held events occupy.", stats.bytes);
     if let Some((capacity, fill)) = stats.capacity.zip(stats.fill()) {
         out.add("capacity_events", "The capacity setting.", capacity);
@@ -189,6 +228,7 @@ fn as_metrics(dir: &Path, status: &inspect::Status, files: &FileStats) -> String
     out.add("dropped_events_total", "Dropped by drop-oldest or an operator.", totals.dropped);
     out.add("skipped_events_total", "Damaged events skipped.", totals.skipped);
     out.add("repaired_events_total", "Damaged events removed by repairs.", totals.repaired);
+    counters.iter().for_each(|(name, help, value)| out.add(name, help, value));
     out.text
 }
 

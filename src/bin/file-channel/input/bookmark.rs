@@ -143,10 +143,15 @@ pub struct Origin {
 
 impl Origin {
     /// Makes `tx` record that everything up to the end of the line `last`, if any, is stored.
-    pub fn mark(&self, tx: &mut dyn Transaction, last: Option<Place>) -> file_channel::Result<()> {
+    /// Gives the cursor's new value.
+    pub fn mark(
+        &self,
+        tx: &mut dyn Transaction,
+        last: Option<Place>,
+    ) -> file_channel::Result<Bytes> {
         self.forgotten.iter().try_for_each(|name| tx.remove_cursor(name))?;
         let (offset, line) = last.map_or((0, 1), |last| (last.end, last.line + 1));
-        let bookmark = Bookmark { offset, line, ..self.bookmark.clone() };
-        tx.set_cursor(&self.identity, bookmark.encode().as_bytes())
+        let value = Bytes::from(Bookmark { offset, line, ..self.bookmark.clone() }.encode());
+        tx.set_cursor(&self.identity, &value).map(|()| value)
     }
 }

@@ -4,8 +4,9 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
+use file_channel::remote::SharedChannel;
 use file_channel::sink::{DirectorySink, Driver, DriverOptions, Semantic, TwoPhaseCommitSink};
-use file_channel::{Channel, Error, FileChannel};
+use file_channel::{Channel, Error};
 
 use super::{Take, warn_of_prepared};
 use crate::commands::batch_bytes;
@@ -13,6 +14,7 @@ use crate::console;
 use crate::failure::{Failure, Result};
 use crate::output::{ExecSink, Printer};
 use crate::signals::Stop;
+use crate::target::with_dead_letters;
 
 /// Under `--follow`, how long a file waits for more events, so that a trickle makes few files.
 const FILE_LINGER: Duration = Duration::from_millis(500);
@@ -20,27 +22,30 @@ const FILE_LINGER: Duration = Duration::from_millis(500);
 impl Take {
     pub(super) fn run_command(
         &self,
-        channel: &FileChannel,
+        channel: &SharedChannel,
         command: &str,
         stop: &Stop,
     ) -> Result<()> {
         warn_of_prepared(channel, None)?;
-        let sink = ExecSink::new(
-            command.to_owned(),
-            self.exec_timeout,
-            stop.clone(),
-            Printer::new(self.format),
-        );
-        let mut options = DriverOptions::new("exec").semantic(Semantic::AtLeastOnce);
-        if let Some(dir) = &self.dead_letter {
-            options = options.dead_letters(FileChannel::open(dir)?);
-        }
-        self.deliver(channel, sink, options, stop)
+        with_dead_letters(self.dead_letter.as_deref(), stop, |dead_letters| {
+            // Runs that share the channel each need a name of their own.
+            let mut number = 1;
+            loop {
+                let (command, printer) = (command.to_owned(), Printer::new(self.format));
+                let sink = ExecSink::new(command, self.exec_timeout, stop.clone(), printer);
+                let options = self.driver_options(channel, format!("exec-{number}"));
+                let options = dead_letters.into_iter().fold(options, DriverOptions::dead_letters);
+                match Driver::new(channel, sink, options.semantic(Semantic::AtLeastOnce)) {
+                    Err(Error::NameInUse { .. }) => number += 1,
+                    driver => return self.deliver(channel, driver?, stop),
+                }
+            }
+        })
     }
 
     pub(super) fn fill_directory(
         &self,
-        channel: &FileChannel,
+        channel: &SharedChannel,
         out: &Path,
         stop: &Stop,
     ) -> Result<()> {
@@ -58,19 +63,21 @@ impl Take {
             printer.append(events, file)
         });
         let linger = if self.follow { FILE_LINGER } else { Duration::ZERO };
-        self.deliver(channel, sink, DriverOptions::new(name).linger(linger), stop)
+        let options = self.driver_options(channel, name).linger(linger);
+        self.deliver(channel, Driver::new(channel, sink, options)?, stop)
+    }
+
+    fn driver_options(&self, channel: &SharedChannel, name: String) -> DriverOptions {
+        let options = DriverOptions::new(name).batch_events(self.batch_events(channel));
+        options.batch_bytes(batch_bytes(self.batch))
     }
 
     fn deliver(
         &self,
-        channel: &FileChannel,
-        sink: impl TwoPhaseCommitSink,
-        options: DriverOptions,
+        channel: &SharedChannel,
+        mut driver: Driver<impl TwoPhaseCommitSink>,
         stop: &Stop,
     ) -> Result<()> {
-        let options =
-            options.batch_events(self.batch_events(channel)).batch_bytes(batch_bytes(self.batch));
-        let mut driver = Driver::new(channel, sink, options)?;
         let wanted = self.count.unwrap_or(u64::MAX);
         let backlog = channel.stats().events.min(wanted);
         let progress = match self.exec {

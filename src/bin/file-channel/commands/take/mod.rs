@@ -7,13 +7,13 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use clap::Args;
-use file_channel::{Channel, Error, FileChannel};
+use file_channel::remote::SharedChannel;
 
 use crate::console::{self, counted};
-use crate::failure::{Failure, Result};
+use crate::failure::Result;
 use crate::format::Format;
 use crate::signals::{self, Stop, TICK};
-use crate::target::Target;
+use crate::target::{self, Target};
 
 /// Print events and remove them, until the channel is empty
 #[derive(Args)]
@@ -79,30 +79,23 @@ impl Take {
         let outcome = match (&self.exec, &self.to_dir) {
             (Some(command), _) => self.run_command(&channel, command, &stop),
             (_, Some(out)) => self.fill_directory(&channel, out, &stop),
-            (None, None) => self.print(&channel, stop),
+            (None, None) => self.print(&channel, stop.clone()),
         };
-        outcome.and(channel.close().map_err(Failure::from))
+        outcome.and(target::close(&channel, &stop))
     }
 
-    fn open_when_created(&self) -> Result<FileChannel> {
+    fn open_when_created(&self) -> Result<SharedChannel> {
         let (options, dir) = (self.target.options()?, &self.target.dir);
-        if !is_vacant(dir) {
-            return Ok(options.open(dir)?);
+        if is_vacant(dir) {
+            console::note(format_args!("waiting for a channel at {}", dir.display()));
         }
-        console::note(format_args!("waiting for a channel at {}", dir.display()));
-        loop {
+        while is_vacant(dir) {
             thread::sleep(TICK);
-            // Trying to open it too early could hold the lock just as its creator wants it.
-            if !is_vacant(dir) {
-                match options.open(dir) {
-                    Err(Error::Locked { .. }) => {}
-                    opened => return Ok(opened?),
-                }
-            }
         }
+        Ok(SharedChannel::open_with(dir, &options)?)
     }
 
-    fn batch_events(&self, channel: &FileChannel) -> usize {
+    fn batch_events(&self, channel: &SharedChannel) -> usize {
         self.batch.map_or(usize::MAX, NonZeroUsize::get).min(channel.transaction_capacity())
     }
 }
@@ -118,7 +111,7 @@ fn is_vacant(dir: &Path) -> bool {
 }
 
 /// Leaves out those that this run's own `driver` is about to decide.
-pub(super) fn warn_of_prepared(channel: &FileChannel, driver: Option<&str>) -> Result<()> {
+pub(super) fn warn_of_prepared(channel: &SharedChannel, driver: Option<&str>) -> Result<()> {
     let mut prepared = channel.prepared()?;
     prepared.retain(|tx| driver.is_none_or(|name| !tx.owner.ends_with(name)));
     if !prepared.is_empty() {

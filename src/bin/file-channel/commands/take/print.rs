@@ -5,19 +5,20 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use file_channel::{Channel, FileChannel};
+use file_channel::remote::SharedChannel;
+use file_channel::{Channel, Error, Transaction};
 use indicatif::ProgressBar;
 use parking_lot::Mutex;
 
 use super::{Take, warn_of_prepared};
 use crate::commands::batch_bytes;
-use crate::console;
+use crate::console::{self, counted};
 use crate::failure::{Exit, Failure, Result};
 use crate::output::{Destination, Printer, Reader};
 use crate::signals::{self, GRACE, Stop, TICK};
 
 impl Take {
-    pub(super) fn print(&self, channel: &FileChannel, stop: Stop) -> Result<()> {
+    pub(super) fn print(&self, channel: &SharedChannel, stop: Stop) -> Result<()> {
         let open = || Destination::open(self.output.as_deref(), self.format.separator());
         let destination = signals::exit_on_signals_during(open)?;
         warn_of_prepared(channel, None)?;
@@ -29,7 +30,7 @@ impl Take {
             false => ProgressBar::hidden(),
         };
         let drain = Drain {
-            channel: Box::new(channel.clone()),
+            channel: channel.clone(),
             bounds: file_channel::Take::events(self.batch_events(channel))
                 .bytes(batch_bytes(self.batch))
                 .wait(if self.follow { TICK } else { Duration::ZERO }),
@@ -53,7 +54,7 @@ impl Take {
 /// A thread locks the destination before it lets go of the intake, so batches cannot overtake each
 /// other, and keeps it until its commit, so only one is ever handed over but not yet removed.
 struct Drain {
-    channel: Box<dyn Channel>,
+    channel: SharedChannel,
     bounds: file_channel::Take,
     follow: bool,
     stop: Stop,
@@ -69,13 +70,13 @@ struct Intake {
 }
 
 impl Drain {
-    /// For a file, a second thread reads the next batch while this one is synced. Any other
-    /// destination may block for ever, so it gets no more than one batch, and is given up on soon
-    /// after a signal.
+    /// For a file, a second thread reads the next batch while this one is synced. A client does
+    /// without, because of two batches only one could outlive a killed owner. Any other destination
+    /// may block for ever, so it gets no more than one batch, and is given up on soon after a signal.
     fn run(self, to_regular_file: bool) -> Result<()> {
         let drain = Arc::new(self);
         let (report, outcomes) = mpsc::channel();
-        let mut running = if to_regular_file { 2 } else { 1 };
+        let mut running = if to_regular_file && drain.channel.is_owner() { 2 } else { 1 };
         for _ in 0..running {
             let (drain, report) = (Arc::clone(&drain), report.clone());
             let spawned = thread::Builder::new().spawn(move || report.send(drain.move_batches()));
@@ -127,7 +128,13 @@ impl Drain {
                 return Ok(());
             }
             if count > 0 {
-                tx.commit()?;
+                match tx.commit() {
+                    Err(Error::Disconnected { .. }) => console::warn(format_args!(
+                        "the channel's owner was killed, so {} will be taken a second time",
+                        counted(count, "event")
+                    )),
+                    committed => _ = committed?,
+                }
                 self.progress.inc(count);
             }
             *turn = Some(destination);

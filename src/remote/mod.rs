@@ -1,0 +1,42 @@
+//! Several processes on one channel.
+//!
+//! A directory has one owner. That owner may [serve](Server) the others over a Unix socket in the
+//! directory, which only its own user can open. A [`SharedChannel`] is either side: the owner if the
+//! directory is free, and otherwise a client, which takes over when the owner goes.
+//!
+//! ```
+//! use file_channel::remote::SharedChannel;
+//! use file_channel::{Channel, Event, Transaction};
+//!
+//! # let dir = tempfile::tempdir()?;
+//! let first = SharedChannel::open(&dir)?;
+//! let second = SharedChannel::open(&dir)?; // as a rule, in another process
+//! assert!(first.is_owner() && !second.is_owner());
+//!
+//! let mut tx = second.begin()?;
+//! tx.put(Event::new("hello"))?;
+//! tx.commit()?; // durable, in the first one's log
+//!
+//! first.close()?;
+//! assert_eq!(second.begin()?.take()?, Some(Event::new("hello")));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod channel;
+mod connection;
+#[cfg(fuzzing)]
+pub(crate) mod fuzzing;
+mod gate;
+mod link;
+mod mark;
+mod membership;
+mod protocol;
+mod server;
+mod session;
+mod socket;
+mod terms;
+mod transaction;
+
+pub use channel::{SharedChannel, owner_stats};
+pub use server::Server;
+pub use transaction::SharedTransaction;

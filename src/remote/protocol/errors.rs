@@ -1,0 +1,95 @@
+//! Errors on their way to a client. Those that a caller acts on keep their variant; the rest, and
+//! every cause, travel as text.
+
+use std::io;
+use std::sync::Arc;
+
+use super::fields::{Field, Input, Output};
+use crate::{Error, Limit};
+
+/// A limit's name must be static, so a client takes it from this list.
+const LIMITS: [&str; 10] = [
+    "capacity",
+    "max-bytes",
+    "max-event-size",
+    "transaction-capacity",
+    "frames in a transaction",
+    "cursors",
+    "bytes in cursors",
+    "prepared transactions",
+    "bytes in prepared transactions",
+    "bytes in a batch to the owner",
+];
+
+impl Field for Limit {
+    fn write(&self, out: &mut Output<'_>) {
+        out.put(&self.name.to_owned()).put(&self.value);
+    }
+
+    fn read(input: &mut Input<'_>) -> Option<Self> {
+        let name: String = input.get()?;
+        let name = LIMITS.into_iter().find(|known| *known == name);
+        Some(Limit::new(name.unwrap_or("a limit of the owner"), input.get()?))
+    }
+}
+
+impl Field for Error {
+    fn write(&self, out: &mut Output<'_>) {
+        match self {
+            Self::Full { limit } => out.tag(1).put(limit),
+            Self::DiskFull { path } => out.tag(2).put(path),
+            Self::EventTooLarge { size, limit } => out.tag(3).put(size).put(limit),
+            Self::TransactionFull { limit } => out.tag(4).put(limit),
+            Self::MixedTransaction { attempted } => out.tag(5).put(&(*attempted == "put")),
+            Self::CursorConflict { name } => out.tag(6).put(name),
+            Self::NotPrepared { xid } => out.tag(7).put(xid),
+            Self::InvalidArgument { reason } => out.tag(8).put(reason),
+            Self::Corrupt { file, offset, events, problem } => {
+                out.tag(9).put(file).put(offset).put(events).put(problem)
+            }
+            Self::CommitUnknown { cause } => out.tag(10).put(&text_of(cause)),
+            Self::ReopenNeeded { cause } => out.tag(11).put(&text_of(cause)),
+            Self::Key { dir, reason } => out.tag(12).put(dir).put(reason),
+            Self::NameInUse { name } => out.tag(13).put(name),
+            other => out.tag(0).put(&text_of(other)),
+        };
+    }
+
+    fn read(it: &mut Input<'_>) -> Option<Self> {
+        Some(match it.get::<u64>()? {
+            0 => from_text(it.get()?),
+            1 => Self::Full { limit: it.get()? },
+            2 => Self::DiskFull { path: it.get()? },
+            3 => Self::EventTooLarge { size: it.get()?, limit: it.get()? },
+            4 => Self::TransactionFull { limit: it.get()? },
+            5 => Self::MixedTransaction { attempted: if it.get()? { "put" } else { "take" } },
+            6 => Self::CursorConflict { name: it.get()? },
+            7 => Self::NotPrepared { xid: it.get()? },
+            8 => Self::InvalidArgument { reason: it.get()? },
+            9 => Self::Corrupt {
+                file: it.get()?,
+                offset: it.get()?,
+                events: it.get()?,
+                problem: it.get()?,
+            },
+            10 => Self::CommitUnknown { cause: Arc::new(from_text(it.get()?)) },
+            11 => Self::ReopenNeeded { cause: Arc::new(from_text(it.get()?)) },
+            12 => Self::Key { dir: it.get()?, reason: it.get()? },
+            13 => Self::NameInUse { name: it.get()? },
+            _ => return None,
+        })
+    }
+}
+
+const ACTION: &str = "go through";
+
+fn from_text(text: String) -> Error {
+    Error::io(ACTION, "the channel's owner", io::Error::other(text))
+}
+
+fn text_of(error: &Error) -> String {
+    match error {
+        Error::Io { action: ACTION, cause, .. } => cause.to_string(),
+        other => other.to_string(),
+    }
+}

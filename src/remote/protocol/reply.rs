@@ -1,0 +1,81 @@
+//! What an owner answers.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use bytes::Bytes;
+
+use super::fields::{Input, Output};
+use crate::{Error, Event, Prepared, Stats};
+
+#[derive(Debug, Clone)]
+pub(crate) enum Reply {
+    Welcome(Welcome),
+    Failed(Error),
+    /// Nothing was done, and the connection ends: the directory is about to be free.
+    Leaving,
+    Done,
+    Events(Vec<Event>),
+    Committed(Range<u64>),
+    /// Whether the commit counts, if its mark is still there to tell.
+    Settled(Option<bool>),
+    Cursors(BTreeMap<String, Bytes>),
+    Stats(Box<Stats>),
+    Prepared(Vec<Prepared>),
+    Dropped(u64),
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Welcome {
+    /// The version in which the connection goes on.
+    pub version: u64,
+    pub pid: u32,
+    pub channel: String,
+    /// The owner's storage settings, by key.
+    pub terms: BTreeMap<String, Bytes>,
+}
+
+impl Reply {
+    pub fn encode(&self, buffer: &mut Vec<u8>) {
+        let mut out = Output(buffer);
+        match self {
+            Self::Welcome(Welcome { version, pid, channel, terms }) => {
+                out.tag(0).put(version).put(pid).put(channel).put(terms)
+            }
+            Self::Failed(error) => out.tag(1).put(error),
+            Self::Leaving => out.tag(2),
+            Self::Done => out.tag(3),
+            Self::Events(events) => out.tag(4).put(events),
+            Self::Committed(ids) => out.tag(5).put(ids),
+            Self::Settled(counts) => out.tag(6).put(counts),
+            Self::Cursors(cursors) => out.tag(7).put(cursors),
+            Self::Stats(stats) => out.tag(8).put(&**stats),
+            Self::Prepared(prepared) => out.tag(9).put(prepared),
+            Self::Dropped(count) => out.tag(10).put(count),
+        };
+    }
+
+    pub fn decode(message: &Bytes) -> Option<Self> {
+        let mut it = Input::new(message);
+        let reply = match it.get::<u64>()? {
+            0 => Self::Welcome(Welcome {
+                version: it.get()?,
+                pid: it.get()?,
+                channel: it.get()?,
+                terms: it.get()?,
+            }),
+            1 => Self::Failed(it.get()?),
+            2 => Self::Leaving,
+            3 => Self::Done,
+            4 => Self::Events(it.get()?),
+            5 => Self::Committed(it.get()?),
+            6 => Self::Settled(it.get()?),
+            7 => Self::Cursors(it.get()?),
+            8 => Self::Stats(Box::new(it.get()?)),
+            9 => Self::Prepared(it.get()?),
+            10 => Self::Dropped(it.get()?),
+            _ => return None,
+        };
+        it.end(reply)
+    }
+}

@@ -1,0 +1,127 @@
+//! What a client asks.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::fields::{Input, Output};
+use crate::cursor::CursorEdits;
+use crate::{Event, Take};
+
+/// Each gets one reply. A connection has one transaction, which its first put or take opens.
+#[derive(Debug, Clone)]
+pub(crate) enum Request<'a> {
+    /// Comes first, and is the same in every version.
+    Hello {
+        version: u64,
+    },
+    /// Holds a sink driver's name for as long as the connection lasts.
+    Claim {
+        role: String,
+    },
+
+    Put {
+        events: Cow<'a, [Event]>,
+        wait: Duration,
+    },
+    Take(Take),
+    KeepFirst(usize),
+    /// With a `sequence`, it also moves the connection's mark to that.
+    Commit {
+        cursors: CursorEdits,
+        wait: Duration,
+        sequence: Option<u64>,
+    },
+    Prepare {
+        cursors: CursorEdits,
+        xid: String,
+        owner: String,
+        destination: Bytes,
+    },
+    Rollback,
+
+    /// Gives the connection a mark, which stands at `sequence`.
+    Enlist {
+        mark: String,
+        sequence: u64,
+    },
+    /// Asks whether the commit that would have moved `mark` to `sequence` counts.
+    Settle {
+        mark: String,
+        sequence: u64,
+    },
+
+    /// The named cursor, or all.
+    Cursors(Option<String>),
+    Stats,
+    ListPrepared,
+    PreparedEvents {
+        xid: String,
+    },
+    Decide {
+        xid: String,
+        commits: bool,
+    },
+    DropOldest(u64),
+    Sync,
+}
+
+impl Request<'_> {
+    pub fn encode(&self, buffer: &mut Vec<u8>) {
+        let mut out = Output(buffer);
+        match self {
+            Self::Hello { version } => out.tag(0).put(version),
+            Self::Claim { role } => out.tag(1).put(role),
+            Self::Put { events, wait } => out.tag(2).list(events).put(wait),
+            Self::Take(take) => out.tag(3).put(take),
+            Self::KeepFirst(count) => out.tag(4).put(count),
+            Self::Commit { cursors, wait, sequence } => {
+                out.tag(5).put(cursors).put(wait).put(sequence)
+            }
+            Self::Prepare { cursors, xid, owner, destination } => {
+                out.tag(6).put(cursors).put(xid).put(owner).put(destination)
+            }
+            Self::Rollback => out.tag(7),
+            Self::Enlist { mark, sequence } => out.tag(8).put(mark).put(sequence),
+            Self::Settle { mark, sequence } => out.tag(9).put(mark).put(sequence),
+            Self::Cursors(name) => out.tag(10).put(name),
+            Self::Stats => out.tag(11),
+            Self::ListPrepared => out.tag(12),
+            Self::PreparedEvents { xid } => out.tag(13).put(xid),
+            Self::Decide { xid, commits } => out.tag(14).put(xid).put(commits),
+            Self::DropOldest(count) => out.tag(15).put(count),
+            Self::Sync => out.tag(16),
+        };
+    }
+
+    pub fn decode(message: &Bytes) -> Option<Request<'static>> {
+        let mut it = Input::new(message);
+        let request = match it.get::<u64>()? {
+            0 => Request::Hello { version: it.get()? },
+            1 => Request::Claim { role: it.get()? },
+            2 => Request::Put { events: Cow::Owned(it.get()?), wait: it.get()? },
+            3 => Request::Take(it.get()?),
+            4 => Request::KeepFirst(it.get()?),
+            5 => Request::Commit { cursors: it.get()?, wait: it.get()?, sequence: it.get()? },
+            6 => Request::Prepare {
+                cursors: it.get()?,
+                xid: it.get()?,
+                owner: it.get()?,
+                destination: it.get()?,
+            },
+            7 => Request::Rollback,
+            8 => Request::Enlist { mark: it.get()?, sequence: it.get()? },
+            9 => Request::Settle { mark: it.get()?, sequence: it.get()? },
+            10 => Request::Cursors(it.get()?),
+            11 => Request::Stats,
+            12 => Request::ListPrepared,
+            13 => Request::PreparedEvents { xid: it.get()? },
+            14 => Request::Decide { xid: it.get()?, commits: it.get()? },
+            15 => Request::DropOldest(it.get()?),
+            16 => Request::Sync,
+            _ => return None,
+        };
+        it.end(request)
+    }
+}

@@ -1,0 +1,118 @@
+//! Carrying out one client's requests on the channel.
+
+use std::time::Duration;
+
+use super::mark::Mark;
+use super::protocol::{MAX_BATCH_BYTES, MAX_BATCH_EVENTS, Reply, Request, VERSION, Welcome};
+use super::terms;
+use crate::cursor::check_name;
+use crate::file::{OwnedTransaction, Role, prepare};
+use crate::{Channel, Error, FileChannel, Result};
+
+/// The longest that one put or take waits, so that a client that has gone is soon noticed.
+pub(super) const LONGEST_WAIT: Duration = Duration::from_millis(100);
+
+/// Dropping it rolls back and gives up all that the client held.
+pub(crate) struct Session {
+    tx: Option<OwnedTransaction>,
+    mark: Option<Mark>,
+    role: Option<Role>,
+    channel: FileChannel,
+}
+
+impl Session {
+    pub fn new(channel: FileChannel) -> Self {
+        Self { tx: None, mark: None, role: None, channel }
+    }
+
+    /// Whether it has a transaction with events in it.
+    pub fn holds_events(&self) -> bool {
+        self.tx.is_some()
+    }
+
+    /// Ends it, but for the mark.
+    pub(super) fn into_mark(self) -> Option<Mark> {
+        self.mark
+    }
+
+    pub fn handle(&mut self, request: &Request<'_>) -> Result<Reply> {
+        let reply = self.carry_out(request);
+        self.tx.take_if(|tx| tx.counts() == (0, 0));
+        reply
+    }
+
+    fn carry_out(&mut self, request: &Request<'_>) -> Result<Reply> {
+        let channel = &self.channel;
+        match request {
+            Request::Hello { version } => return self.welcome(*version).map(Reply::Welcome),
+            Request::Claim { role } => {
+                check_name("a driver's name", role)?;
+                self.role = Some(channel.claim_role(role.clone())?);
+            }
+            Request::Put { events, wait } => {
+                let tx = self.tx.get_or_insert_with(|| channel.begin_owned());
+                tx.keep_alive = LONGEST_WAIT.min(*wait);
+                tx.put_batch(events)?;
+            }
+            Request::Take(take) => {
+                let mut take = take.bytes(take.max_bytes.min(MAX_BATCH_BYTES.value));
+                take.max_events = take.max_events.min(MAX_BATCH_EVENTS.value as usize);
+                let tx = self.tx.get_or_insert_with(|| channel.begin_owned());
+                return tx.take_batch(take.wait(LONGEST_WAIT.min(take.wait))).map(Reply::Events);
+            }
+            Request::KeepFirst(count) => self.tx.iter_mut().for_each(|tx| tx.keep_first(*count)),
+            Request::Commit { cursors, wait, sequence } => {
+                let mut tx = self.tx.take().unwrap_or_else(|| channel.begin_owned());
+                (tx.cursors, tx.keep_alive) = (cursors.clone(), *wait);
+                let receipt = match (sequence, &mut self.mark) {
+                    (None, _) => tx.commit(),
+                    (Some(sequence), Some(mark)) => mark.commit(tx, *sequence),
+                    (Some(_), None) => Err(Error::invalid("a numbered commit needs a mark")),
+                };
+                return Ok(Reply::Committed(receipt?.ids));
+            }
+            Request::Prepare { cursors, xid, owner, destination } => {
+                let mut tx = self.tx.take().unwrap_or_else(|| channel.begin_owned());
+                tx.cursors = cursors.clone();
+                prepare(tx, xid, owner, destination)?;
+            }
+            Request::Rollback => self.tx = None,
+            Request::Enlist { mark, sequence } => {
+                self.mark = None;
+                self.mark = Some(Mark::create(channel, mark, *sequence)?);
+            }
+            Request::Settle { mark, sequence } => {
+                return Mark::settle(channel, mark, *sequence).map(Reply::Settled);
+            }
+            Request::Cursors(wanted) => {
+                let mut cursors = channel.cursors()?;
+                cursors.retain(|name, _| wanted.as_ref().is_none_or(|wanted| wanted == name));
+                return Ok(Reply::Cursors(cursors));
+            }
+            Request::Stats => return Ok(Reply::Stats(Box::new(channel.stats()))),
+            Request::ListPrepared => return channel.prepared().map(Reply::Prepared),
+            Request::PreparedEvents { xid } => {
+                return channel.prepared_events(xid).map(Reply::Events);
+            }
+            Request::Decide { xid, commits: true } => {
+                return Ok(Reply::Committed(channel.commit_prepared(xid)?.ids));
+            }
+            Request::Decide { xid, commits: false } => channel.rollback_prepared(xid)?,
+            Request::DropOldest(count) => return channel.drop_oldest(*count).map(Reply::Dropped),
+            Request::Sync => channel.log().sync()?,
+        }
+        Ok(Reply::Done)
+    }
+
+    fn welcome(&self, version: u64) -> Result<Welcome> {
+        if version == 0 {
+            return Err(Error::invalid("the socket's protocol has no version 0"));
+        }
+        Ok(Welcome {
+            version: version.min(VERSION),
+            pid: std::process::id(),
+            channel: self.channel.id(),
+            terms: terms::spell(&terms::in_force(&self.channel)?),
+        })
+    }
+}

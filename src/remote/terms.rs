@@ -1,0 +1,136 @@
+//! The owner's storage settings, which its clients must agree with and take over.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use humantime::format_duration;
+
+use crate::settings::{Setting, Settings, refuse};
+use crate::{FileChannel, Result, SyncPolicy, WhenFull};
+
+/// Values as `--set` spells them, except that paths are bytes, and each directory ends with NUL.
+pub(super) type Terms = BTreeMap<String, Bytes>;
+
+/// The channel's settings, with the data directories that it remembers filled in.
+pub(super) fn in_force(channel: &FileChannel) -> Result<Settings> {
+    let log = channel.log();
+    let dirs = log.read_state(|state| {
+        state.dirs.iter().filter(|dir| !dir.retired).map(|dir| dir.path.clone()).collect()
+    })?;
+    Ok(Settings { data_dirs: Some(dirs), ..log.settings.clone() })
+}
+
+pub(super) fn spell(settings: &Settings) -> Terms {
+    let Settings {
+        capacity,
+        max_bytes,
+        min_free_space,
+        when_full,
+        transaction_capacity,
+        max_event_size,
+        max_file_size,
+        sync,
+        checkpoint_interval,
+        on_damage,
+        data_dirs,
+        compression,
+        key_file,
+        encrypt,
+        // Each process waits as long as it likes.
+        keep_alive: _,
+        // An operator's word for one open.
+        lost_keys: _,
+    } = settings;
+    let or_none = |limit: &Option<u64>| limit.map_or("none".into(), |limit| limit.to_string());
+    let sync = match sync {
+        SyncPolicy::Commit => "commit".into(),
+        SyncPolicy::Interval(interval) => format_duration(*interval).to_string(),
+    };
+    let when_full = match when_full {
+        WhenFull::Wait => "wait",
+        WhenFull::DropOldest => "drop-oldest",
+    };
+    let texts = [
+        ("capacity", or_none(capacity)),
+        ("max-bytes", or_none(max_bytes)),
+        ("min-free-space", min_free_space.to_string()),
+        ("when-full", when_full.into()),
+        ("transaction-capacity", transaction_capacity.to_string()),
+        ("max-event-size", max_event_size.to_string()),
+        ("max-file-size", max_file_size.to_string()),
+        ("sync", sync),
+        ("checkpoint-interval", format_duration(*checkpoint_interval).to_string()),
+        ("on-damage", format!("{on_damage:?}").to_lowercase()),
+        ("compression", format!("{compression:?}").to_lowercase()),
+    ];
+    // Unset is not the same as `false`, which lets an encrypted channel take plain puts.
+    let texts = texts.into_iter().chain(encrypt.map(|encrypt| ("encrypt", encrypt.to_string())));
+    let bytes_of = |path: &PathBuf| path.as_os_str().as_bytes().to_vec();
+    let dirs = data_dirs.iter().flatten().flat_map(|dir| bytes_of(dir).into_iter().chain([0]));
+    let paths = [
+        ("data-dirs", dirs.collect()),
+        ("key-file", key_file.as_ref().map_or(b"none".to_vec(), bytes_of)),
+    ];
+    let all = texts.map(|(key, text)| (key, text.into_bytes())).chain(paths);
+    all.map(|(key, value)| (key.to_owned(), value.into())).collect()
+}
+
+/// Fails on a key that only a later release knows, since a takeover could not honour it.
+pub(super) fn parse(terms: &Terms) -> Result<Settings> {
+    let path = |bytes| PathBuf::from(OsStr::from_bytes(bytes));
+    let mut settings = Settings::default();
+    for (key, value) in terms {
+        settings.apply(match key.as_str() {
+            "key-file" if value != "none" => Setting::KeyFile(Some(path(value))),
+            "data-dirs" => {
+                let dirs = value.split(|byte| *byte == 0).filter(|dir| !dir.is_empty());
+                Setting::DataDirs(dirs.map(path).collect())
+            }
+            _ => Setting::parse(key, &String::from_utf8_lossy(value))?,
+        })?;
+    }
+    Ok(settings)
+}
+
+/// Refuses a client whose `wishes` the owner's settings do not meet. `own` is what the client would
+/// have opened the channel with.
+pub(super) fn check(
+    owner: &Settings,
+    pid: u32,
+    dir: &Path,
+    wishes: &[Setting],
+    own: &Settings,
+) -> Result<()> {
+    let mut wanted = owner.clone();
+    wishes.iter().try_for_each(|wish| wanted.apply(wish.clone()))?;
+    // A key that `channel.toml` has gained since the owner read it must not go unused in silence.
+    if wanted.key_file.is_none() {
+        wanted.key_file.clone_from(&own.key_file);
+    }
+    let (theirs, ours) = (comparable(owner.clone(), dir), comparable(wanted, dir));
+    let Some(((key, has), (_, wants))) = theirs.iter().zip(&ours).rfind(|(a, b)| a != b) else {
+        return Ok(());
+    };
+    let [has, wants] = [has, wants]
+        .map(|value| String::from_utf8_lossy(value).trim_end_matches('\0').replace('\0', ","));
+    let reason = format!(
+        "process {pid} has the channel open with {has:?}, not {wants:?}. \
+         Leave the setting out, or restart that process with it"
+    );
+    Err(refuse(key, reason))
+}
+
+/// Two spellings of one path are no contradiction.
+fn comparable(mut settings: Settings, dir: &Path) -> Terms {
+    let real = |path: PathBuf| path.canonicalize().unwrap_or(path);
+    settings.key_file = settings.key_file.map(real);
+    settings.encrypt.get_or_insert(settings.key_file.is_some());
+    let home = real(dir.to_owned());
+    let dirs = settings.data_dirs.iter().flatten().map(|path| real(dir.join(path)));
+    let dirs: BTreeSet<PathBuf> = dirs.filter(|dir| *dir != home).collect();
+    settings.data_dirs = Some(dirs.into_iter().collect());
+    spell(&settings)
+}

@@ -1,0 +1,239 @@
+//! Several commands on one channel at once.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::thread;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::support::{PROGRAM, Running, Scratch, log_lines, wait_until};
+
+fn lines_of(producer: usize, numbers: std::ops::Range<usize>) -> String {
+    numbers.map(|number| format!("{producer} {number:06}\n")).collect()
+}
+
+fn owner_pid(scratch: &Scratch) -> Option<u32> {
+    scratch.read("ch/pid").trim().parse().ok()
+}
+
+fn signal(process: &Running, signal: Signal) {
+    kill_process(Pid::from_raw(process.pid() as i32).unwrap(), signal).unwrap();
+}
+
+fn serve(scratch: &Scratch, words: &str) -> Running {
+    let server = scratch.start(words);
+    server.wait_for_note("serving");
+    server
+}
+
+#[test]
+fn three_puts_and_two_takes_in_any_order_deliver_every_line_once_and_in_order() {
+    const LINES: usize = 3000;
+    for seed in 0..6 {
+        let (scratch, mut order) = (Scratch::new(), [0, 1, 2, 3, 4]);
+        fastrand::Rng::with_seed(seed).shuffle(&mut order);
+        let (mut puts, mut takes) = (Vec::new(), Vec::new());
+        for role in order {
+            match role {
+                0..3 => puts.push(scratch.start("put ch --batch 50")),
+                _ => takes.push(scratch.start(&format!("take ch --follow --output out{role}"))),
+            }
+        }
+        thread::scope(|scope| {
+            for (producer, mut put) in puts.into_iter().enumerate() {
+                // They end one after another, so that the channel changes hands under load.
+                scope.spawn(move || {
+                    put.send(lines_of(producer, 0..LINES * (producer + 1)));
+                    put.finish().ok();
+                });
+            }
+        });
+        let outputs = || [scratch.read("out3"), scratch.read("out4")];
+        wait_until("every line", || outputs().concat().lines().count() >= 6 * LINES);
+        takes.into_iter().for_each(|take| drop(take.stop(Signal::TERM).ok()));
+
+        let all = outputs().concat();
+        let wanted: String = (0..3).map(|it| lines_of(it, 0..LINES * (it + 1))).collect();
+        assert_eq!(all.len(), wanted.len());
+        assert!(BTreeSet::from_iter(all.lines()).into_iter().eq(wanted.lines()));
+        for (output, producer) in outputs().iter().flat_map(|out| ["0", "1", "2"].map(|p| (out, p)))
+        {
+            assert!(output.lines().filter(|line| line.starts_with(producer)).is_sorted());
+        }
+        let status = scratch.status();
+        assert_eq!((&status["events"], &status["cursors"]), (&0.into(), &serde_json::json!({})));
+    }
+}
+
+#[test]
+fn with_owner_after_owner_killed_the_other_puts_store_each_line_once_and_none_loses_an_ack() {
+    const PRODUCERS: usize = 8;
+    const LINES: usize = 400;
+    let scratch = Scratch::holding("");
+    let start = |producer| (producer, scratch.start("put ch --ack --batch 7"));
+    let mut puts: Vec<(usize, Running)> = (0..PRODUCERS).map(start).collect();
+    let mut killed = Vec::new();
+    for round in 0..PRODUCERS - 2 {
+        for (producer, put) in &mut puts {
+            put.send(lines_of(*producer, round * LINES..(round + 1) * LINES));
+        }
+        let owner = || puts.iter().position(|(_, put)| Some(put.pid()) == owner_pid(&scratch));
+        wait_until("an owner", || owner().is_some());
+        let (producer, mut put) = puts.remove(owner().unwrap());
+        while put.read_line().trim().parse::<usize>().unwrap() < round * LINES + 50 {}
+        let acknowledged = put.stop(Signal::KILL).last_ack().max(round * LINES + 50);
+        killed.push((producer, acknowledged));
+    }
+    let all = (PRODUCERS - 2) * LINES;
+    let survivors = puts.into_iter().map(|(producer, put)| {
+        assert_eq!(put.finish().exits(0, &[]).last_ack(), all);
+        (producer, all)
+    });
+    let expected: Vec<_> = survivors.chain(killed).collect();
+    let held = scratch.held();
+    for (producer, acknowledged) in expected {
+        let own: Vec<_> = held.lines().filter(|it| it.starts_with(&producer.to_string())).collect();
+        assert!(own.len() >= acknowledged);
+        assert!(own.iter().copied().eq(lines_of(producer, 0..own.len()).lines()));
+    }
+}
+
+#[test]
+fn an_owner_killed_between_a_commit_and_its_answer_makes_no_duplicate() {
+    let scratch = Scratch::holding("");
+    // Each of the owner's threads answers a hello, then stats, a put, an enlisting and a commit.
+    let words = format!("-f -qq -o trace -e inject=sendto:signal=KILL:when=5 {PROGRAM} serve ch");
+    let server = Running::start(&mut scratch.program("strace", &words));
+    server.wait_for_note("serving");
+    assert_eq!(scratch.feed("put ch --ack --batch 2", "a\nb\nc\n").ok(), "2\n3\n");
+    assert_eq!(server.finish().code, None);
+    let trace = scratch.read("trace");
+    let unsent = trace.lines().rfind(|line| line.contains("sendto(")).unwrap();
+    assert!(unsent.contains(r#""\3\0\0\0\5"#), "not the answer to a commit: {unsent}");
+    assert_eq!(scratch.held(), "a\nb\nc\n");
+    assert_eq!(scratch.status()["cursors"], serde_json::json!({}));
+}
+
+#[test]
+fn a_directory_is_filled_exactly_once_while_its_owners_are_killed() {
+    let scratch = Scratch::holding(log_lines(0..3000));
+    let delivered = || {
+        let entries = fs::read_dir(scratch.path("out")).into_iter().flatten().flatten();
+        let finished = entries.filter(|it| !it.file_name().to_string_lossy().starts_with('.'));
+        let paths = BTreeSet::from_iter(finished.map(|entry| entry.path()));
+        paths.iter().map(|path| fs::read_to_string(path).unwrap()).collect::<String>()
+    };
+    for round in 1..=10 {
+        let server = serve(&scratch, "serve ch");
+        let take = scratch.start("take ch --to-dir out --batch 10 -n 300");
+        wait_until("some files", || delivered().lines().count() >= round * 300 - 250);
+        server.stop(Signal::KILL);
+        take.finish().ok();
+    }
+    scratch.run("take ch --to-dir out").ok();
+    assert!(delivered() == log_lines(0..3000));
+}
+
+#[test]
+fn an_owner_blocked_on_its_input_or_its_output_still_serves() {
+    let scratch = Scratch::holding(log_lines(0..20_000));
+    let mut stuck = scratch.start("take ch --batch 10000");
+    assert_eq!(stuck.read_line(), log_lines(0..1));
+    scratch.feed("put ch", "last\n").ok();
+    assert!(scratch.run("take ch").ok() == log_lines(10_000..20_000) + "last\n");
+    assert_eq!(owner_pid(&scratch), Some(stuck.pid()));
+    drop(stuck);
+
+    let mut idle = scratch.start("put ch --ack");
+    idle.send("more\n");
+    idle.read_line();
+    assert!(scratch.run("take ch").ok() == log_lines(0..10_000) + "more\n");
+}
+
+#[test]
+fn an_owner_at_its_end_lets_a_slow_command_finish_its_batch() {
+    let scratch = Scratch::new();
+    let mut put = scratch.start("put ch --ack");
+    put.send("a\n");
+    put.read_line();
+    let mut take = scratch.command("take ch --follow --exec");
+    let take = Running::start(take.arg("cat >> out; until [ -e go ]; do sleep 0.01; done"));
+    wait_until("the command", || scratch.read("out") == "a\n");
+    signal(&put, Signal::TERM);
+    put.wait_for_note("waiting for another process");
+    scratch.write("go", "");
+    put.finish().ok();
+    wait_until("the takeover", || owner_pid(&scratch) == Some(take.pid()));
+    take.stop(Signal::TERM).ok();
+    assert_eq!((scratch.read("out"), scratch.held()), ("a\n".into(), String::new()));
+}
+
+#[test]
+fn a_stopped_owner_is_named_with_exit_status_5_and_can_still_be_looked_at() {
+    let scratch = Scratch::holding("a\n");
+    let server = serve(&scratch, "serve ch");
+    let mut connected = scratch.start("put ch --ack");
+    connected.send("b\n");
+    connected.read_line();
+    signal(&server, Signal::STOP);
+    connected.send("c\n");
+    let newcomer = scratch.start("take ch");
+    assert_eq!((scratch.held(), &scratch.status()["events"]), ("a\nb\n".into(), &2.into()));
+    let pid = format!("process {}", server.pid());
+    connected.finish().exits(5, &[&pid, "does not answer", "stored 1 event"]);
+    newcomer.finish().exits(5, &[&pid, "does not answer"]);
+    signal(&server, Signal::CONT);
+    assert_eq!(scratch.run("take ch").ok(), "a\nb\n");
+}
+
+#[test]
+fn an_owner_whose_disk_is_slow_is_waited_for() {
+    let scratch = Scratch::holding("");
+    let server = serve(&scratch, "serve ch");
+    let slow = "inject=fdatasync:delay_enter=6s:when=1";
+    let words = format!("-f -o trace -e trace=fdatasync -e {slow} -p {}", server.pid());
+    let tracer = Running::start(&mut scratch.program("strace", &words));
+    tracer.wait_for_note("attached");
+    scratch.feed("put ch", "a\n").ok();
+    assert!(scratch.read("trace").contains("DELAYED"));
+}
+
+#[test]
+fn serve_sets_the_terms_and_operators_work_through_it() {
+    let scratch = Scratch::new();
+    let server = serve(&scratch, "serve ch --set capacity=3");
+    let pid = format!("process {}", server.pid());
+    scratch.run("serve ch").exits(5, &[&pid]);
+    scratch.feed("put ch --set capacity=9", "a\n").exits(2, &["capacity", &pid]);
+    scratch.feed("put ch --set keep-alive=0s", "a\nb\nc\nd\n").exits(4, &["stored 3 events"]);
+    assert_eq!(scratch.run("drop ch -n 1 --apply").ok(), "dropped 1 event\n");
+    assert_eq!(scratch.status()["counters"]["puts_total"], 3);
+    assert!(scratch.run("status ch --prometheus").ok().contains("file_channel_puts_total{"));
+
+    let standby = scratch.start("serve ch --wait");
+    standby.wait_for_note("waiting");
+    server.stop(Signal::TERM).ok();
+    standby.wait_for_note("serving");
+    assert_eq!(scratch.run("take ch").ok(), "b\nc\n");
+}
+
+#[test]
+fn commands_may_share_a_channel_but_not_a_file_or_a_directory() {
+    let scratch = Scratch::new();
+    scratch.write("app.log", "a\nb\n");
+    let _server = serve(&scratch, "serve ch");
+    let mut follower = scratch.start("put ch --follow --ack app.log");
+    follower.read_line();
+    signal(&follower, Signal::STOP);
+    scratch.write("app.log", "a\nb\nc\n");
+    scratch.run("put ch --resume app.log").ok();
+    signal(&follower, Signal::CONT);
+    follower.finish().exits(5, &["another process"]);
+    assert_eq!(scratch.held(), "a\nb\nc\n");
+
+    let _filling = scratch.start("take ch --follow --to-dir out");
+    wait_until("the delivery", || scratch.status()["events"] == 0);
+    scratch.run("take ch --to-dir out").exits(5, &["at work"]);
+    let _runners = [(); 2].map(|()| scratch.start("take ch --follow --exec cat"));
+    scratch.run("take ch --exec cat").ok();
+}

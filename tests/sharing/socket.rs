@@ -1,0 +1,117 @@
+//! The socket itself, and an owner's answers to bytes that no client of this release sends.
+
+use std::io::{Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::Path;
+
+use file_channel::remote::{SharedChannel, owner_stats};
+use file_channel::{Channel, Error, Event, FileChannel, Transaction};
+
+use crate::{held, put, wait_until};
+
+const HELLO: &[u8] = &[0, 1];
+const PUT_HI: &[u8] = &[2, 1, 0, 0, 2, b'h', b'i', 0, 0];
+
+pub fn message(content: &[u8]) -> Vec<u8> {
+    [&(content.len() as u32).to_le_bytes(), content].concat()
+}
+
+/// The next message but for heartbeats, or `None` at the end.
+pub fn receive(stream: &mut UnixStream) -> Option<Vec<u8>> {
+    let mut len = [0; 4];
+    while len == [0; 4] {
+        stream.read_exact(&mut len).ok()?;
+    }
+    let mut content = vec![0; u32::from_le_bytes(len) as usize];
+    stream.read_exact(&mut content).ok().map(|()| content)
+}
+
+fn connect_and_send(dir: &Path, messages: &[&[u8]]) -> (UnixStream, Vec<Vec<u8>>) {
+    let mut stream = UnixStream::connect(dir.join("socket")).unwrap();
+    let exchange = |content: &&[u8]| {
+        stream.write_all(&message(content)).unwrap();
+        receive(&mut stream).unwrap()
+    };
+    let replies = messages.iter().map(exchange).collect();
+    (stream, replies)
+}
+
+#[test]
+fn the_socket_is_private_works_at_a_long_path_and_goes_with_its_owner() {
+    let parent = tempfile::tempdir().unwrap();
+    let dir = parent.path().join("long ".repeat(40)).join("é".repeat(100));
+    let [owner, client] = [(); 2].map(|()| SharedChannel::open(&dir).unwrap());
+    put(&client, &["a"]);
+    assert_eq!(held(&owner), ["a"]);
+    assert_eq!(dir.join("socket").metadata().unwrap().permissions().mode() & 0o777, 0o600);
+    drop((client, owner));
+    assert!(!dir.join("socket").exists());
+}
+
+#[test]
+fn a_later_client_is_told_to_speak_this_version() {
+    let dir = tempfile::tempdir().unwrap();
+    let _owner = SharedChannel::open(&dir).unwrap();
+    assert_eq!(connect_and_send(dir.path(), &[&[0, 9]]).1[0][..2], [0, 1]);
+}
+
+#[test]
+fn a_bad_request_ends_its_connection_and_transaction_and_nothing_else() {
+    let dir = tempfile::tempdir().unwrap();
+    let owner = SharedChannel::open(&dir).unwrap();
+    let endless_list = [2, 0xff, 0xff, 0xff, 0xff, 0x7f];
+    for bad in [message(&[99]), message(HELLO), message(&endless_list), vec![0xff; 4]] {
+        let (mut stream, _) = connect_and_send(dir.path(), &[HELLO, PUT_HI]);
+        assert_eq!(owner.stats().puts_in_flight, 1);
+        stream.write_all(&bad).unwrap();
+        assert_eq!(receive(&mut stream).unwrap()[0], 1);
+        assert_eq!(receive(&mut stream), None);
+        assert_eq!(owner.stats().puts_in_flight, 0);
+    }
+    assert_eq!(connect_and_send(dir.path(), &[PUT_HI]).1[0][0], 1, "hello comes first");
+    put(&SharedChannel::open(&dir).unwrap(), &["a"]);
+    assert_eq!(held(&owner), ["a"]);
+}
+
+#[test]
+fn a_client_that_vanishes_gives_back_what_it_took() {
+    let dir = tempfile::tempdir().unwrap();
+    let owner = SharedChannel::open(&dir).unwrap();
+    put(&owner, &["a", "b"]);
+    let taker = connect_and_send(dir.path(), &[HELLO, &[3, 1, 100, 0, 0]]);
+    assert_eq!(held(&owner), ["b"]);
+    drop(taker);
+    wait_until(|| held(&owner) == ["a", "b"]);
+}
+
+#[test]
+fn a_batch_too_large_for_a_message_is_refused_but_the_largest_event_is_not() {
+    let dir = tempfile::tempdir().unwrap();
+    let options = FileChannel::options().max_event_size(65 << 20);
+    let [_owner, client] = [(); 2].map(|()| SharedChannel::open_with(&dir, &options).unwrap());
+    let body = file_channel::Bytes::from(vec![7; 200 << 20]);
+    let largest = Event::new(body.slice(..65 << 20));
+    let mut tx = client.begin().unwrap();
+    assert!(matches!(tx.put(Event::new(body)), Err(Error::EventTooLarge { .. })));
+    let two = [largest.clone(), largest.clone()];
+    assert!(matches!(tx.put_batch(&two), Err(Error::TransactionFull { .. })));
+    tx.put(largest.clone()).unwrap();
+    tx.commit().unwrap();
+    assert!(client.begin().unwrap().take().unwrap() == Some(largest));
+}
+
+#[test]
+fn an_owner_that_talks_nonsense_is_an_error() {
+    let dir = tempfile::tempdir().unwrap();
+    let listener = UnixListener::bind(dir.path().join("socket")).unwrap();
+    std::thread::spawn(move || {
+        for (mut client, answer) in listener.incoming().flatten().zip([[0xff; 5], [1, 0, 0, 0, 99]])
+        {
+            receive(&mut client);
+            client.write_all(&answer).unwrap();
+        }
+    });
+    assert!(SharedChannel::open(&dir).unwrap_err().to_string().contains("makes no sense"));
+    assert_eq!(owner_stats(&dir), None);
+}
