@@ -152,8 +152,7 @@ impl FileChannel {
 
     /// The `key-file` in force, as an absolute path, if what is put now gets encrypted.
     pub fn key_file(&self) -> Option<&Path> {
-        let settings = &self.shared.plan.settings;
-        settings.key_file.as_deref().filter(|_| settings.encrypt != Some(false))
+        self.shared.plan.settings.active_key_file()
     }
 
     /// The channel's directory.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -106,6 +106,11 @@ impl SharedChannel {
     /// The owner's `transaction-capacity`.
     pub fn transaction_capacity(&self) -> usize {
         self.links.member.settings.read().transaction_capacity as usize
+    }
+
+    /// The owner's `key-file`, if what is put now gets encrypted.
+    pub fn key_file(&self) -> Option<PathBuf> {
+        self.links.member.settings.read().active_key_file().map(Path::to_owned)
     }
 
     /// This process's `keep-alive`.

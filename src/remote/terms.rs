@@ -106,9 +106,10 @@ pub(super) fn check(
 ) -> Result<()> {
     let mut wanted = owner.clone();
     wishes.iter().try_for_each(|wish| wanted.apply(wish.clone()))?;
-    // A key that `channel.toml` has gained since the owner read it must not go unused in silence.
-    if wanted.key_file.is_none() {
-        wanted.key_file.clone_from(&own.key_file);
+    // What the client would have encrypted, if only because of `channel.toml`, is never stored plain.
+    if let Some(key_file) = own.active_key_file() {
+        wanted.key_file.get_or_insert_with(|| key_file.to_owned());
+        wanted.encrypt = Some(true);
     }
     let (theirs, ours) = (comparable(owner.clone(), dir), comparable(wanted, dir));
     let Some(((key, has), (_, wants))) = theirs.iter().zip(&ours).rfind(|(a, b)| a != b) else {

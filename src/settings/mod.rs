@@ -2,7 +2,7 @@
 
 mod file;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::{Error, Result};
@@ -132,6 +132,11 @@ impl Settings {
             Setting::LostKeys(value) => self.lost_keys = value,
         }
         Ok(())
+    }
+
+    /// The key file, unless it is kept only for reading.
+    pub fn active_key_file(&self) -> Option<&Path> {
+        self.key_file.as_deref().filter(|_| self.encrypt != Some(false))
     }
 
     /// The size at which data files rotate. Space comes back a file at a time, so a byte limit

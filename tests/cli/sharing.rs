@@ -237,3 +237,26 @@ fn commands_may_share_a_channel_but_not_a_file_or_a_directory() {
     let _runners = [(); 2].map(|()| scratch.start("take ch --follow --exec cat"));
     scratch.run("take ch --exec cat").ok();
 }
+
+#[test]
+fn nothing_is_stored_plain_by_a_client_its_dead_letters_or_a_takeover() {
+    let scratch = Scratch::new();
+    scratch.write("keys", format!("k={}\n", "1".repeat(64)));
+    let server = serve(&scratch, "serve ch --set key-file=keys");
+    let mut put = scratch.start("put ch --ack");
+    put.send("secret one\n");
+    put.read_line();
+    Running::start(scratch.command("take ch --dead-letter dead --exec").arg("exit 65"))
+        .finish()
+        .ok();
+    server.stop(Signal::KILL);
+    put.send("secret two\n");
+    put.finish().ok();
+    assert_eq!(Running::start(&mut scratch.program("grep", "-rl secret .")).finish().code, Some(1));
+    assert_eq!(scratch.run("peek dead --set key-file=keys").ok(), "secret one\n");
+    assert_eq!(scratch.status()["needed_keys"], serde_json::json!({ "k": 1 }));
+
+    let _plain = serve(&scratch, "serve ch --set key-file=keys --set encrypt=false");
+    scratch.feed("put ch --set key-file=keys", "secret\n").exits(2, &["encrypt"]);
+    assert_eq!(scratch.run("take ch").ok(), "secret two\n");
+}

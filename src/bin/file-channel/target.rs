@@ -44,14 +44,21 @@ impl Target {
     }
 }
 
-/// Runs `work` with the dead-letter channel in `dir`, if there is to be one.
+/// Runs `work` with the dead-letter channel in `dir`, if there is to be one. It is encrypted if
+/// `source` is: with the same keys, unless its `channel.toml` names others.
 pub fn with_dead_letters(
+    source: &SharedChannel,
     dir: Option<&Path>,
     stop: &Stop,
     work: impl FnOnce(Option<&SharedChannel>) -> Result<()>,
 ) -> Result<()> {
     let Some(dir) = dir else { return work(None) };
-    let channel = SharedChannel::open(dir)?;
+    let options = FileChannel::options();
+    let options = match source.key_file() {
+        Some(keys) => options.set_default("key-file", &keys.to_string_lossy())?,
+        None => options,
+    };
+    let channel = SharedChannel::open_with(dir, &options)?;
     work(Some(&channel)).and(close(&channel, stop))
 }
 

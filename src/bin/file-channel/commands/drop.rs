@@ -72,8 +72,12 @@ impl Drop {
     }
 
     fn show_cursor(&self, name: &str) -> Result<String> {
-        let mut cursors = inspect::status(&self.target.dir, &self.target.options()?)?.cursors;
-        Ok(format!("would drop {}\n{UNCHANGED}", describe_cursor(name, cursors.remove(name))?))
+        let mut status = inspect::status(&self.target.dir, &self.target.options()?)?;
+        let cursor = match status.encrypted_cursors.iter().any(|encrypted| encrypted == name) {
+            true => format!("the encrypted cursor {name:?}"),
+            false => describe_cursor(name, status.cursors.remove(name))?,
+        };
+        Ok(format!("would drop {cursor}\n{UNCHANGED}"))
     }
 
     fn drop_cursor(&self, name: &str) -> Result<String> {

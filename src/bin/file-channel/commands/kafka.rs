@@ -195,7 +195,7 @@ impl Sink {
             Semantic::None => sink::Semantic::None,
         });
         let stop = Stop::on_signals()?;
-        let outcome = with_dead_letters(dead_letter.as_deref(), &stop, |dead_letters| {
+        let outcome = with_dead_letters(&channel, dead_letter.as_deref(), &stop, |dead_letters| {
             let options = dead_letters.into_iter().fold(options, DriverOptions::dead_letters);
             let mut driver = Driver::new(&channel, KafkaSink::new(topic, id), options)?;
             supervise(&stop, |goes_on| match connection.follow {

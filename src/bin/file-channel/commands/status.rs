@@ -131,6 +131,12 @@ fn as_table(dir: &Path, status: &inspect::Status, files: &FileStats) -> String {
             row(label, format!("{} {cause}", counted(count, "event")));
         }
     }
+    if let Some(key) = &status.active_key {
+        row("encrypted", format!("with the key {key:?}"));
+    }
+    for (key, events) in &status.needed_keys {
+        row("needs key", format!("{key:?}, for {}", counted(*events, "event")));
+    }
     for tx in &status.prepared {
         let (puts, takes) = (counted(tx.puts, "put"), counted(tx.takes, "take"));
         let age = whole_seconds(age(tx.since));
@@ -138,6 +144,9 @@ fn as_table(dir: &Path, status: &inspect::Status, files: &FileStats) -> String {
     }
     for (name, value) in &status.cursors {
         row("cursor", format!("{name:?} = {}", excerpt(value)));
+    }
+    for name in &status.encrypted_cursors {
+        row("cursor", format!("{name:?}, encrypted"));
     }
     for damage in &status.damage {
         row("damage", damage.to_string());
@@ -159,6 +168,8 @@ fn as_json(status: &inspect::Status, files: &FileStats, counters: &[Counter]) ->
         Ok(text) => (name.clone(), json!({ "value": text })),
         Err(_) => (name.clone(), json!({ "value_base64": format::base64(value) })),
     });
+    let encrypted =
+        status.encrypted_cursors.iter().map(|it| (it.clone(), json!({ "encrypted": true })));
     let damage = status.damage.iter().map(|damage| {
         json!({
             "file": damage.file.to_string_lossy(),
@@ -186,7 +197,9 @@ fn as_json(status: &inspect::Status, files: &FileStats, counters: &[Counter]) ->
         "skipped": files.totals.skipped,
         "repaired": files.totals.repaired,
         "prepared": prepared.collect::<Vec<_>>(),
-        "cursors": cursors.collect::<Map<_, _>>(),
+        "active_key": status.active_key,
+    "needed_keys": status.needed_keys,
+    "cursors": cursors.chain(encrypted).collect::<Map<_, _>>(),
         "damage": damage.collect::<Vec<_>>(),
         "counters": Some(counters).filter(|counters| !counters.is_empty()),
     })
@@ -223,7 +236,8 @@ fn as_metrics(
         let help = "Age of the oldest undecided transaction.";
         out.add("oldest_prepared_age_seconds", help, age(since).as_secs_f64());
     }
-    out.add("cursors", "Cursors.", status.cursors.len());
+    out.add("cursors", "Cursors.", status.cursors.len() + status.encrypted_cursors.len());
+    out.add("needed_keys", "Keys that an open must be given.", status.needed_keys.len());
     out.add("damaged_places", "Damage seen without reading the events.", status.damage.len());
     out.add("dropped_events_total", "Dropped by drop-oldest or an operator.", totals.dropped);
     out.add("skipped_events_total", "Damaged events skipped.", totals.skipped);

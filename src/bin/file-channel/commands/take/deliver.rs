@@ -27,7 +27,7 @@ impl Take {
         stop: &Stop,
     ) -> Result<()> {
         warn_of_prepared(channel, None)?;
-        with_dead_letters(self.dead_letter.as_deref(), stop, |dead_letters| {
+        with_dead_letters(channel, self.dead_letter.as_deref(), stop, |dead_letters| {
             // Runs that share the channel each need a name of their own.
             let mut number = 1;
             loop {
