@@ -88,17 +88,16 @@ pub(crate) fn check(
         if renamed.is_none() && lost.contains(&name) {
             given_up.insert(key);
         } else if needed.contains_key(&key) || is_replaced {
-            let problem =
-                match (plan.settings.key_file.as_ref().map(|path| path.display()), renamed) {
-                    (None, _) => "set key-file to a file that has it".to_owned(),
-                    (Some(file), Some((_, given))) => {
-                        format!("{file} calls it {given:?}: rename it")
-                    }
-                    (Some(file), None) if is_replaced => {
-                        format!("{file} has another key of that name: put the right one back")
-                    }
-                    (Some(file), None) => format!("add it to {file}, above the last line"),
-                };
+            let file = plan.settings.key_file.as_ref().map(|path| path.display());
+            let problem = match (file, renamed) {
+                (None, _) => "set key-file to a file that has it".to_owned(),
+                (Some(file), Some((_, given))) => format!("{file} calls it {given:?}: rename it"),
+                (Some(file), _) if is_replaced => {
+                    format!("{file} has another key of that name: put the right one back")
+                }
+                (Some(file), _) if state.key == Some(key) => format!("add it to {file}"),
+                (Some(file), _) => format!("add it to {file}, above the last line"),
+            };
             return Err(key_error(plan, format!("it needs the key {name:?}; {problem}")));
         }
     }

@@ -29,6 +29,8 @@ use super::state::ChannelId;
 use crate::settings::{Settings, refuse};
 use crate::{Compression, Error, Result};
 
+pub(crate) const ALTERED: &str = "packed events pass their checksum, but have been altered";
+
 /// What some bytes are. Encryption binds them to it, so they cannot be passed off as another's.
 #[derive(Clone, Copy)]
 pub(crate) enum Subject<'a> {
@@ -186,5 +188,3 @@ impl Packer {
         })
     }
 }
-
-pub(crate) const ALTERED: &str = "packed events pass their checksum, but have been altered";
