@@ -84,6 +84,15 @@ pub struct Frame {
     pub events: Vec<u8>,
 }
 
+impl Frame {
+    /// If its events are packed: the packing byte, and the length of the key's id.
+    pub fn packing(&self) -> Option<[u8; 2]> {
+        let count = self.records.strip_prefix(&[1])?;
+        let rest = &count[count.iter().position(|byte| *byte < 0x80)? + 1..];
+        rest.first_chunk().copied().filter(|[packing, _]| *packing != 0)
+    }
+}
+
 /// A data file or a checkpoint, taken apart.
 #[derive(Clone)]
 pub struct Parts {

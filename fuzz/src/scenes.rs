@@ -5,13 +5,29 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use file_channel::testing::SimDisk;
-use file_channel::{Channel, Event, FileChannel, Result, Take, Transaction, inspect};
+use file_channel::{
+    Channel, Compression, Event, FileChannel, FileOptions, Result, Take, Transaction, inspect,
+};
 
 use crate::forge::Parts;
 use crate::{DIR, event, options};
 
+const KEYS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/keys/a-then-b");
+
+/// A compression, and whether to encrypt.
+#[derive(Clone, Copy)]
+pub struct Packing(pub Compression, pub bool);
+
+impl Packing {
+    pub fn options(self, disk: &SimDisk) -> FileOptions {
+        let options = options(disk).compression(self.0);
+        if self.1 { options.key_file(KEYS) } else { options }
+    }
+}
+
 pub struct Scene {
     pub disk: SimDisk,
+    pub packing: Packing,
     /// The data files and the checkpoint.
     pub files: Vec<(PathBuf, Parts)>,
     /// Every event that was ever committed, by id.
@@ -20,16 +36,20 @@ pub struct Scene {
     pub written: Vec<Event>,
 }
 
-/// One channel at several points of its life, by which it has written every kind of record.
+/// One channel at several points of its life, by which it has written every kind of record, and
+/// then the same with its events packed.
 pub fn all() -> Vec<Scene> {
-    play().expect("a sound channel works")
+    use Compression::{Lz4, None, Zstd};
+    let packings =
+        [Packing(None, false), Packing(Lz4, false), Packing(Zstd, false), Packing(Lz4, true)];
+    packings.into_iter().flat_map(|packing| play(packing).expect("a sound channel works")).collect()
 }
 
-fn play() -> Result<Vec<Scene>> {
+fn play(packing: Packing) -> Result<Vec<Scene>> {
     let disk = SimDisk::new(1);
-    let channel = options(&disk).open(DIR)?;
+    let channel = packing.options(&disk).open(DIR)?;
     let (committed, written, scenes) = Default::default();
-    let mut stage = Stage { disk, channel, committed, written, scenes };
+    let mut stage = Stage { disk, packing, channel, committed, written, scenes };
     stage.put(0..3, 2)?;
     stage.put(3..5, 2)?;
     stage.taking(1)?.commit()?;
@@ -68,6 +88,7 @@ fn events(numbers: Range<u64>, repeats: usize) -> Vec<Event> {
 
 struct Stage {
     disk: SimDisk,
+    packing: Packing,
     channel: FileChannel,
     committed: BTreeMap<u64, Event>,
     written: Vec<Event>,
@@ -109,6 +130,7 @@ impl Stage {
         let files = disk.files().into_iter().filter_map(parse).collect();
         self.scenes.push(Scene {
             disk,
+            packing: self.packing,
             files,
             committed: self.committed.clone(),
             written: self.written.clone(),

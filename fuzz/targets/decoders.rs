@@ -4,7 +4,7 @@
 use std::sync::LazyLock;
 
 use arbitrary::Arbitrary;
-use file_channel::fuzzing;
+use file_channel::{Compression, fuzzing};
 use file_channel_fuzz::forge::{Edit, seal_snapshot};
 use file_channel_fuzz::scenes;
 
@@ -22,12 +22,21 @@ enum Source {
     Edited { sample: u16, edits: Vec<Edit> },
 }
 
+/// By their packing byte.
+const PACKINGS: [Option<Compression>; 4] =
+    [None, Some(Compression::None), Some(Compression::Lz4), Some(Compression::Zstd)];
+
 /// States, records and events that the engine wrote.
 static SAMPLES: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
     let mut samples = Vec::new();
     for (_, parts) in scenes::all().into_iter().flat_map(|scene| scene.files) {
         assert!(fuzzing::snapshot(&seal_snapshot(&parts.state, 0)));
         assert!(parts.frames.iter().all(|frame| fuzzing::records(&frame.records)));
+        for frame in &parts.frames {
+            if let Some([packing, 0]) = frame.packing() {
+                assert!(fuzzing::events(&frame.events, 1, true, PACKINGS[usize::from(packing)]));
+            }
+        }
         samples.push(parts.state);
         samples.extend(parts.frames.into_iter().flat_map(|frame| [frame.records, frame.events]));
     }
@@ -45,7 +54,9 @@ libfuzzer_sys::fuzz_target!(init: LazyLock::force(&SAMPLES), |input: Input| {
     };
     fuzzing::records(&bytes);
     fuzzing::frame_header(&bytes);
-    fuzzing::events(&bytes, input.count.into(), input.intact);
+    for packing in PACKINGS {
+        fuzzing::events(&bytes, input.count.into(), input.intact, packing);
+    }
     fuzzing::snapshot(&bytes);
     fuzzing::snapshot(&seal_snapshot(&bytes, 0));
     fuzzing::snapshot(&seal_snapshot(&bytes, input.stride));

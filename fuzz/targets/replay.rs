@@ -11,7 +11,7 @@ use file_channel::{
 };
 use file_channel_fuzz::forge::{Edit, Parts};
 use file_channel_fuzz::scenes::{self, Scene};
-use file_channel_fuzz::{DIR, event, options};
+use file_channel_fuzz::{DIR, event};
 
 #[derive(Debug, Arbitrary)]
 struct Input {
@@ -51,23 +51,25 @@ static SCENES: LazyLock<Vec<Scene>> = LazyLock::new(scenes::all);
 
 libfuzzer_sys::fuzz_target!(init: scenes::assert_forgeries_are_believed(&SCENES), |input: Input| {
     let scene = &SCENES[usize::from(input.scene) % SCENES.len()];
-    let disk = spoil(scene, &input);
-    let judge = Judge { scene, input: &input };
+    let (disk, may_invent) = spoil(scene, &input);
+    let judge = Judge { scene, input: &input, may_invent };
     inspect_it(&disk, &judge);
     for policy in [OnDamage::Stop, OnDamage::Skip] {
-        if let Ok(channel) = options(&disk.fork()).on_damage(policy).open(DIR) {
+        if let Ok(channel) = scene.packing.options(&disk.fork()).on_damage(policy).open(DIR) {
             _ = use_it(&channel, &judge);
         }
     }
     repair_it(&disk, &judge);
 });
 
-fn spoil(scene: &Scene, input: &Input) -> SimDisk {
+/// Also says whether a forgery can have made up events.
+fn spoil(scene: &Scene, input: &Input) -> (SimDisk, bool) {
+    let mut may_invent = false;
     let (disk, mut files) = (scene.disk.fork(), scene.files.clone());
     let pick = |index: &u8| usize::from(*index) % scene.files.len();
     for (file, forgery) in &input.forgeries {
         let (path, parts) = &mut files[pick(file)];
-        forge(parts, forgery);
+        may_invent |= forge(parts, forgery);
         disk.write_file(path, &parts.seal()).unwrap();
     }
     for (file, accident) in &input.accidents {
@@ -92,15 +94,20 @@ fn spoil(scene: &Scene, input: &Input) -> SimDisk {
         }
         disk.write_file(path, &bytes).unwrap();
     }
-    disk
+    (disk, may_invent)
 }
 
-fn forge(Parts { state, frames, .. }: &mut Parts, forgery: &Forgery) {
+/// True if it changes events that no key protects, or how they are to be unpacked.
+fn forge(Parts { state, frames, .. }: &mut Parts, forgery: &Forgery) -> bool {
     let (index, forgery) = match forgery {
-        Forgery::Snapshot(edit) => return edit.apply(state),
-        Forgery::Frame(..) if frames.is_empty() => return,
+        Forgery::Snapshot(edit) => {
+            edit.apply(state);
+            return false;
+        }
+        Forgery::Frame(..) if frames.is_empty() => return false,
         Forgery::Frame(index, forgery) => (usize::from(*index) % frames.len(), forgery),
     };
+    let packing = frames[index].packing();
     match forgery {
         FrameForgery::Records(edit) => edit.apply(&mut frames[index].records),
         FrameForgery::Events(edit) => edit.apply(&mut frames[index].events),
@@ -111,19 +118,24 @@ fn forge(Parts { state, frames, .. }: &mut Parts, forgery: &Forgery) {
             frames.insert(usize::from(*to).min(frames.len()), frames[index].clone());
         }
     }
+    match forgery {
+        FrameForgery::Records(_) => frames[index].packing().is_some_and(|now| Some(now) != packing),
+        FrameForgery::Events(_) => packing.is_none_or(|[_, key_len]| key_len == 0),
+        _ => false,
+    }
 }
 
 /// Knows which events may be delivered. What a forgery says is believed, so it can change that.
 struct Judge<'a> {
     scene: &'a Scene,
     input: &'a Input,
+    may_invent: bool,
 }
 
 impl Judge<'_> {
     fn check(&self, events: &[Event]) {
         assert!(events.is_sorted_by(|a, b| a.id() < b.id()), "out of order: {events:?}");
-        let mut forgeries = self.input.forgeries.iter();
-        if forgeries.any(|(_, it)| matches!(it, Forgery::Frame(_, FrameForgery::Events(_)))) {
+        if self.may_invent {
             return;
         }
         for event in events {
@@ -137,7 +149,7 @@ impl Judge<'_> {
 }
 
 fn inspect_it(disk: &SimDisk, judge: &Judge) {
-    let (options, steps) = (options(disk), disk.counters().steps);
+    let (options, steps) = (judge.scene.packing.options(disk), disk.counters().steps);
     _ = inspect::status(DIR, &options);
     _ = inspect::verify(DIR, &options);
     _ = inspect::dump(DIR, &options, |_| ControlFlow::Continue(()));
@@ -174,7 +186,7 @@ fn use_it(channel: &FileChannel, judge: &Judge) -> Result<usize> {
 }
 
 fn repair_it(disk: &SimDisk, judge: &Judge) {
-    let options = options(disk);
+    let options = judge.scene.packing.options(disk);
     let could_verify = inspect::verify(DIR, &options).is_ok();
     if let Err(error) = inspect::repair(DIR, &options) {
         let is_forged = !judge.input.forgeries.is_empty();
@@ -184,8 +196,11 @@ fn repair_it(disk: &SimDisk, judge: &Judge) {
     let is_undecided = |problem: &str| problem.contains("prepared put");
     assert!(found.damage.iter().all(|damage| is_undecided(&damage.problem)), "{found:?}");
     let channel = match options.open(DIR) {
-        // A forged channel id makes a file a stranger's, which only its owner may move away.
-        Err(Error::NotAChannel { .. }) if !judge.input.forgeries.is_empty() => return,
+        // A forged channel id makes a file a stranger's, which only its owner may move away,
+        // and a forged key is one that nobody has.
+        Err(Error::NotAChannel { .. } | Error::Key { .. }) if !judge.input.forgeries.is_empty() => {
+            return;
+        }
         opened => opened.expect("a repaired channel opens"),
     };
     let in_prepared_takes = channel.stats().takes_in_flight;
