@@ -1,10 +1,10 @@
-//! Incompressible bodies, and the check that a queue gave back exactly those that it was given.
+//! Bodies, incompressible unless asked otherwise, and the check that a queue gave back exactly those that it was given.
 
 use std::ops::AddAssign;
 
 pub type Body = &'static [u8];
 
-/// A pool of random bodies, each starting with its index.
+/// A pool of bodies, each starting with its index.
 pub struct Bodies(Vec<Body>);
 
 /// Enough about a multiset of bodies to tell it from another.
@@ -17,10 +17,23 @@ pub struct Tally {
 
 impl Bodies {
     pub fn new(len: usize) -> Self {
+        Self::from(len, fastrand::Rng::fill)
+    }
+
+    /// Fixed text with random numbers in it, as in a log.
+    pub fn like_log_lines(len: usize) -> Self {
+        Self::from(len, |rng, body| {
+            let field = |name| format!("{name}={} served by the east cluster; ", rng.u16(..));
+            let line = ["order", "user", "bytes", "millis"].map(field).concat();
+            body.iter_mut().zip(line.bytes().cycle()).for_each(|(to, from)| *to = from);
+        })
+    }
+
+    fn from(len: usize, fill: impl Fn(&mut fastrand::Rng, &mut [u8])) -> Self {
         let mut rng = fastrand::Rng::with_seed(1);
         let body = |index: usize| {
             let mut body = vec![0; len];
-            rng.fill(&mut body);
+            fill(&mut rng, &mut body);
             body[..4].copy_from_slice(&(index as u32).to_le_bytes());
             &*body.leak()
         };

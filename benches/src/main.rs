@@ -6,6 +6,7 @@ mod contenders;
 mod family;
 mod flume;
 mod measure;
+mod packing;
 mod restart;
 mod solo;
 mod throughput;
@@ -70,6 +71,9 @@ fn main() -> Result<()> {
         std::fs::write(path, chart::draw(&results))?;
     }
     family::run(&args)?;
+    if args.wants("packing") {
+        packing::run(&args)?;
+    }
     if args.wants("W6") {
         restart::run(&args)?;
     }

@@ -45,13 +45,15 @@ const fn workload(
     Workload { name, kind, threads, batch, body_len: 256, target }
 }
 
+pub const LARGE_BATCHES: Workload = workload("W3 1 × 1,000", Kind::Put, 1, 1000, 1.4);
+
 const WORKLOADS: &[Workload] = &[
     workload("W1 1 × 1", Kind::Put, 1, 1, 0.95),
     workload("W2 16 × 1", Kind::Put, 16, 1, 1.7),
     workload("W2 64 × 1", Kind::Put, 64, 1, 2.0),
     workload("W2 64 × 1, busy machine", Kind::PutOnBusyMachine, 64, 1, 1.7),
     workload("W3 1 × 100", Kind::Put, 1, 100, 1.4),
-    workload("W3 1 × 1,000", Kind::Put, 1, 1000, 1.4),
+    LARGE_BATCHES,
     workload("W4 4 + 4 × 100", Kind::PutAndTake, 4, 100, 2.0),
     workload("W5 no sync, put", Kind::UnsyncedPut, 1, 100, 1.1),
     workload("W5 no sync, drain", Kind::UnsyncedDrain, 1, 100, 1.1),
