@@ -4,6 +4,7 @@ mod bench;
 mod completions;
 mod drop;
 mod dump;
+mod flume;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod peek;
@@ -38,6 +39,7 @@ pub enum Command {
     Drop(drop::Drop),
     Resolve(resolve::Resolve),
     Serve(serve::Serve),
+    Flume(flume::Flume),
     #[cfg(feature = "kafka")]
     Kafka(kafka::Kafka),
     Bench(bench::Bench),
@@ -57,6 +59,7 @@ impl Command {
             Self::Drop(command) => command.run(),
             Self::Resolve(command) => command.run(),
             Self::Serve(command) => command.run(),
+            Self::Flume(command) => command.run(),
             #[cfg(feature = "kafka")]
             Self::Kafka(command) => command.run(),
             Self::Bench(command) => command.run(),

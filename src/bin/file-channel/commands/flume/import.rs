@@ -1,0 +1,153 @@
+use std::path::PathBuf;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use clap::{Args, ValueHint};
+use file_channel::flume::{self, FlumeDirs, ImportReport};
+use file_channel::{Bytes, Channel, FileChannel, Stats, Transaction};
+use indicatif::ProgressBar;
+
+use crate::console::{self, counted};
+use crate::failure::{Exit, Failure, Result};
+use crate::output;
+use crate::signals::{Stop, TICK};
+use crate::target::Target;
+
+/// Copy the events that a Flume file channel holds into DIR, exactly once
+#[derive(Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct Import {
+    #[command(flatten)]
+    target: Target,
+
+    /// Flume's checkpointDir. If it is gone, all data files are replayed
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    checkpoint_dir: PathBuf,
+
+    /// All of Flume's dataDirs
+    #[arg(long, value_name = "DIR,...", value_delimiter = ',', value_hint = ValueHint::DirPath)]
+    #[arg(required = true)]
+    data_dirs: Vec<PathBuf>,
+
+    /// Flume's backupCheckpointDir
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    backup_dir: Option<PathBuf>,
+}
+
+const AFTER_HELP: &str = "\
+Stop Flume first. Its directories are only read. If the import is interrupted, run it again: it
+goes on where it stopped. Damage stops it with exit status 3, unless on-damage=skip is set.
+
+Examples:
+  file-channel flume import spool --checkpoint-dir flume/checkpoint --data-dirs /a/data,/b/data";
+
+impl Import {
+    pub fn run(self) -> Result<()> {
+        let (dir, options) = (&self.target.dir, self.target.options()?.create(true));
+        let dirs = self.flume_dirs()?;
+        let bar = console::bytes_bar(Some(0));
+        let mut import = flume::Import::prepare(&dirs, dir, &options, |done, total| {
+            // This is called for every record, and moving the bar reads the clock.
+            if done >> 20 != bar.position() >> 20 {
+                bar.set_length(total);
+                bar.set_position(done);
+            }
+        })?;
+        let channel = options.open(dir)?;
+        let outcome = store(&mut import, &channel, &bar);
+        bar.finish_and_clear();
+        let report = import.report();
+        outcome.and(channel.close().map_err(Failure::from)).map_err(|failure| {
+            if report.imported == 0 {
+                return failure;
+            }
+            let (imported, remaining) = (counted(report.imported, "event"), report.remaining);
+            failure.leaving(format_args!(
+                "This run imported {imported}; another goes on with the remaining {remaining}"
+            ))
+        })?;
+        output::print(summary(&report)).map(drop)
+    }
+
+    fn flume_dirs(&self) -> Result<FlumeDirs> {
+        let dirs = FlumeDirs::new(&self.checkpoint_dir, &self.data_dirs);
+        Ok(self.backup_dir.iter().fold(dirs, FlumeDirs::backup_dir))
+    }
+}
+
+/// Waits out `keep-alive` here, a tick at a time, so that a signal can end the wait.
+fn store(import: &mut flume::Import, channel: &FileChannel, bar: &ProgressBar) -> Result<()> {
+    let stop = Stop::on_signals()?;
+    bar.reset();
+    bar.set_style(console::events_bar(Some(0)).style());
+    let (mut last_stored, mut named_limit) = (Instant::now(), false);
+    while !stop.requested() {
+        let outcome = import.store_batch(&Impatient(channel));
+        if advance(bar, &import.report()) {
+            last_stored = Instant::now();
+        }
+        match outcome {
+            Ok(true) => {}
+            Ok(false) => return Ok(()),
+            Err(full) if full.is_full() && last_stored.elapsed() < channel.keep_alive() => {
+                if !std::mem::replace(&mut named_limit, true) {
+                    console::note(format_args!("waiting for room: {full}"));
+                }
+                thread::sleep(TICK);
+                if stop.requested() {
+                    return Err(full.into());
+                }
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+    Err(Failure::new(Exit::Other, "the import was interrupted"))
+}
+
+/// True if it has moved.
+fn advance(bar: &ProgressBar, report: &ImportReport) -> bool {
+    let (before, done) = (bar.position(), report.imported + report.unreadable);
+    bar.set_length(done + report.remaining);
+    bar.set_position(done);
+    done > before
+}
+
+fn summary(report: &ImportReport) -> String {
+    let mut line = format!("imported {}", counted(report.imported, "event"));
+    if report.imported_before > 0 {
+        line += &format!(", after {} in earlier runs", report.imported_before);
+    }
+    if report.unreadable > 0 {
+        line += &format!("; {} could not be read", report.unreadable);
+    }
+    if !report.torn_tails.is_empty() {
+        line += &format!("; left out {}", counted(report.torn_tails.len() as u64, "torn record"));
+    }
+    if !report.damage.is_empty() {
+        line += "; skipped damage";
+    }
+    line + "\n"
+}
+
+/// A channel whose puts never wait.
+struct Impatient<'a>(&'a FileChannel);
+
+impl Channel for Impatient<'_> {
+    fn begin(&self) -> file_channel::Result<Box<dyn Transaction>> {
+        let mut tx = self.0.begin()?;
+        tx.set_keep_alive(Duration::ZERO);
+        Ok(Box::new(tx))
+    }
+
+    fn cursor(&self, name: &str) -> file_channel::Result<Option<Bytes>> {
+        self.0.cursor(name)
+    }
+
+    fn stats(&self) -> Stats {
+        self.0.stats()
+    }
+
+    fn close(&self) -> file_channel::Result<()> {
+        self.0.close()
+    }
+}

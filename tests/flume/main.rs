@@ -1,0 +1,21 @@
+//! Moving in from Flume: its stored events and its configuration.
+#![cfg(feature = "cli")]
+
+mod cases;
+mod command;
+mod cost;
+mod damage;
+mod forge;
+mod order;
+mod resume;
+mod support;
+
+#[expect(dead_code, reason = "the command's own tests use the rest")]
+#[path = "../cli/support.rs"]
+mod scratch;
+
+#[test]
+fn directories_that_flume_wrote_give_what_flume_delivered() {
+    let dir = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/flume/fixtures");
+    assert_eq!(cases::check_all(&dir, &dir.join("README.md")), 9);
+}
