@@ -1,11 +1,13 @@
 //! For people who come from Apache Flume. `docs/migration.md` has the steps.
 //!
-//! [`Import`] brings the events that a Flume channel holds, and [`FlumeChannel`] its transaction
-//! style.
+//! [`Config`] opens the channels of an agent's `.properties` file, [`Import`] brings the events
+//! that Flume still holds, and [`FlumeChannel`] offers its transaction style.
 
 mod adapter;
+pub(crate) mod config;
 mod import;
 mod store;
 
 pub use adapter::{FlumeChannel, FlumeTransaction, TransactionState};
+pub use config::{Agent, Config, Finding, Verdict};
 pub use import::{FlumeDirs, Import, ImportReport};

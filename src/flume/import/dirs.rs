@@ -9,6 +9,7 @@ use rustix::io::Errno;
 use rustix::process::{Flock, FlockType, fcntl_getlk};
 
 use crate::error::IoContext;
+use crate::log::OpenPlan;
 use crate::{Error, Result};
 
 /// Where a Flume file channel keeps its files.
@@ -48,8 +49,13 @@ impl FlumeDirs {
             .collect()
     }
 
-    /// Refuses a directory whose creation or use would write into one of Flume's.
-    pub(crate) fn check_apart(&self, ours: &Path) -> Result<()> {
+    /// Refuses a channel in `dir` whose creation or use would write into one of these.
+    pub(crate) fn check_apart(&self, dir: &Path, plan: &OpenPlan) -> Result<()> {
+        let further = plan.settings.data_dirs.iter().flatten().map(|further| dir.join(further));
+        [dir.to_owned()].into_iter().chain(further).try_for_each(|ours| self.check_outside(&ours))
+    }
+
+    fn check_outside(&self, ours: &Path) -> Result<()> {
         let made =
             ours.ancestors().skip(1).filter(|dir| dir.file_name().is_some() && !dir.exists());
         let written: Vec<_> = made.chain([ours]).map(real_path).collect();

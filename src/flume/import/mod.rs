@@ -82,10 +82,7 @@ impl Import {
         progress: impl FnMut(u64, u64),
     ) -> Result<Self> {
         let plan = options.plan(dir.as_ref())?;
-        flume.check_apart(dir.as_ref())?;
-        for data_dir in plan.settings.data_dirs.iter().flatten() {
-            flume.check_apart(&plan.dir.join(data_dir))?;
-        }
+        flume.check_apart(dir.as_ref(), &plan)?;
         let data_dirs = flume.data_dirs();
         if !(1..=MAX_DATA_DIRS).contains(&data_dirs.len()) {
             return Err(Error::invalid(format!("name 1 to {MAX_DATA_DIRS} data directories")));

@@ -2,8 +2,8 @@ use std::path::PathBuf;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use clap::{Args, ValueHint};
-use file_channel::flume::{self, FlumeDirs, ImportReport};
+use clap::{ArgGroup, Args, ValueHint};
+use file_channel::flume::{self, Config, FlumeDirs, ImportReport};
 use file_channel::{Bytes, Channel, FileChannel, Stats, Transaction};
 use indicatif::ProgressBar;
 
@@ -15,23 +15,36 @@ use crate::target::Target;
 
 /// Copy the events that a Flume file channel holds into DIR, exactly once
 #[derive(Args)]
-#[command(after_help = AFTER_HELP)]
+#[command(after_help = AFTER_HELP, group = ArgGroup::new("from").required(true))]
 pub struct Import {
     #[command(flatten)]
     target: Target,
 
     /// Flume's checkpointDir. If it is gone, all data files are replayed
     #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
-    checkpoint_dir: PathBuf,
+    #[arg(group = "from", requires = "data_dirs")]
+    checkpoint_dir: Option<PathBuf>,
 
     /// All of Flume's dataDirs
     #[arg(long, value_name = "DIR,...", value_delimiter = ',', value_hint = ValueHint::DirPath)]
-    #[arg(required = true)]
+    #[arg(conflicts_with = "config")]
     data_dirs: Vec<PathBuf>,
 
     /// Flume's backupCheckpointDir
-    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath)]
+    #[arg(long, value_name = "DIR", value_hint = ValueHint::DirPath, conflicts_with = "config")]
     backup_dir: Option<PathBuf>,
+
+    /// Take those directories from Flume's .properties file
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, group = "from")]
+    config: Option<PathBuf>,
+
+    /// The agent, if the file has several
+    #[arg(long, value_name = "NAME", conflicts_with = "checkpoint_dir")]
+    agent: Option<String>,
+
+    /// The channel, if the agent has several with files
+    #[arg(long, value_name = "NAME", conflicts_with = "checkpoint_dir")]
+    channel: Option<String>,
 }
 
 const AFTER_HELP: &str = "\
@@ -39,6 +52,7 @@ Stop Flume first. Its directories are only read. If the import is interrupted, r
 goes on where it stopped. Damage stops it with exit status 3, unless on-damage=skip is set.
 
 Examples:
+  file-channel flume import spool --config flume.conf --channel c1
   file-channel flume import spool --checkpoint-dir flume/checkpoint --data-dirs /a/data,/b/data";
 
 impl Import {
@@ -70,7 +84,11 @@ impl Import {
     }
 
     fn flume_dirs(&self) -> Result<FlumeDirs> {
-        let dirs = FlumeDirs::new(&self.checkpoint_dir, &self.data_dirs);
+        if let Some(file) = &self.config {
+            let (agent, channel) = (self.agent.as_deref(), self.channel.as_deref());
+            return Ok(Config::read(file)?.flume_dirs(agent, channel)?);
+        }
+        let dirs = FlumeDirs::new(self.checkpoint_dir.clone().unwrap_or_default(), &self.data_dirs);
         Ok(self.backup_dir.iter().fold(dirs, FlumeDirs::backup_dir))
     }
 }

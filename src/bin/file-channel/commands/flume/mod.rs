@@ -1,3 +1,4 @@
+mod check;
 mod import;
 
 use clap::{Args, Subcommand};
@@ -14,16 +15,20 @@ pub struct Flume {
 
 const AFTER_HELP: &str = "\
 Examples:
+  file-channel flume check flume.conf
+  file-channel flume import spool --config flume.conf
   file-channel flume import spool --checkpoint-dir flume/checkpoint --data-dirs flume/data";
 
 #[derive(Subcommand)]
 enum Step {
+    Check(check::Check),
     Import(import::Import),
 }
 
 impl Flume {
     pub fn run(self) -> Result<()> {
         match self.step {
+            Step::Check(command) => command.run(),
             Step::Import(command) => command.run(),
         }
     }

@@ -1,0 +1,289 @@
+//! The keys of Flume's file, memory and spillable channels.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::keys::{Finding, Keys, Verdict, is_type};
+use crate::flume::FlumeDirs;
+use crate::{Channel, Error, FileOptions, MemoryOptions, Result, SpillableOptions};
+
+const MAX_FILE_SIZE: u64 = 1_623_195_647;
+/// Flume's default is a share of the Java heap.
+const DEFAULT_BYTE_CAPACITY: u64 = 256 << 20;
+const NO_BYTE_LIMIT: u64 = 1 << 60;
+
+const FILE_KEYS_NOT_NEEDED: [(&str, &str); 5] = [
+    ("checkpointOnClose", "closing always writes a checkpoint"),
+    ("compressBackupCheckpoint", "there is no backup checkpoint, and the import reads both kinds"),
+    ("fsyncInterval", "Flume syncs every commit whatever this says, and so does this channel"),
+    ("use-fast-replay", "opening never replays more than one file"),
+    ("use-log-replay-v1", "opening never replays more than one file"),
+];
+
+const EXACT_BYTES: &str = "bodies and headers are counted exactly against byteCapacity";
+
+#[derive(Debug)]
+pub(super) struct ChannelConfig {
+    pub name: String,
+    /// `None` if the type is not supported.
+    kind: Option<Kind>,
+    /// Where Flume keeps its files, if it has any, or the key that keeps that from being known.
+    pub flume_dirs: Option<Result<FlumeDirs, Finding>>,
+    /// The first of its `encryption.*` keys.
+    encryption: Option<Finding>,
+}
+
+#[derive(Debug)]
+enum Kind {
+    File(FileOptions),
+    Memory(MemoryOptions),
+    Spillable(SpillableOptions, FileOptions),
+}
+
+impl ChannelConfig {
+    pub fn read(keys: &mut Keys, agent: &str, name: String) -> Self {
+        let mut reader = Reader { keys, prefix: format!("{agent}.channels.{name}.") };
+        let mut config = Self { name, kind: None, flume_dirs: None, encryption: None };
+        let (type_key, list_key) = (reader.key("type"), format!("{agent}.channels"));
+        if config.name.contains(['.', '/', '\0']) {
+            let reason = format!("{:?} cannot name a directory: leave out . and /", config.name);
+            reader.keys.invalid(&list_key, reason);
+        }
+        let kind = reader.keys.text(&type_key).unwrap_or_default();
+        let is_file = is_type(&kind, "file", "channel.file.FileChannel");
+        let is_spillable = is_type(&kind, "spillablememory", "channel.SpillableMemoryChannel");
+        if is_file || is_spillable {
+            config.flume_dirs = Some(reader.flume_dirs());
+            config.encryption = reader.encryption();
+            config.kind = Some(if is_file { reader.file() } else { reader.spillable() });
+        } else if is_type(&kind, "memory", "channel.MemoryChannel") {
+            config.kind = Some(reader.memory());
+        }
+        let Reader { keys, prefix } = reader;
+        match config.kind {
+            Some(Kind::File(_)) => keys.honour(&type_key, "a FileChannel"),
+            Some(Kind::Memory(_)) => keys.honour(&type_key, "a MemoryChannel"),
+            Some(Kind::Spillable(..)) => keys.honour(&type_key, "a SpillableMemoryChannel"),
+            None => {
+                if !keys.has(&type_key) || kind.is_empty() {
+                    keys.invalid(&list_key, format!("it needs a value for {type_key:?}"));
+                } else {
+                    let reason =
+                        "the types that can be loaded are file, memory and spillablememory";
+                    keys.refuse(&type_key, Verdict::Unsupported, reason);
+                }
+                keys.judge_all(&prefix, Verdict::Unsupported, "its channel cannot be loaded");
+            }
+        }
+        keys.judge_unknown(&prefix);
+        config
+    }
+
+    /// Checks, without writing, that the channel may live in `root`.
+    pub fn check(&self, root: &Path, flume: &[&FlumeDirs]) -> Result<Option<Finding>> {
+        let (dir, options) = match &self.kind {
+            Some(Kind::File(options)) => (root.join(&self.name), options),
+            Some(Kind::Spillable(_, options)) => (root.join(&self.name).join("overflow"), options),
+            _ => return Ok(None),
+        };
+        let plan = options.plan(&dir)?;
+        flume.iter().try_for_each(|theirs| theirs.check_apart(&dir, &plan))?;
+        Ok(self.encryption.clone().filter(|_| !plan.settings.encrypts()))
+    }
+
+    pub fn open(&self, root: &Path) -> Result<Arc<dyn Channel>> {
+        Ok(match &self.kind {
+            Some(Kind::File(options)) => Arc::new(options.open(root.join(&self.name))?),
+            Some(Kind::Memory(options)) => Arc::new(options.open()?),
+            Some(Kind::Spillable(options, files)) => {
+                Arc::new(options.clone().settings(files.clone()).open(root.join(&self.name))?)
+            }
+            None => return Err(Error::invalid(format!("{:?} has no usable type", self.name))),
+        })
+    }
+}
+
+struct Reader<'a> {
+    keys: &'a mut Keys,
+    prefix: String,
+}
+
+impl Reader<'_> {
+    fn key(&self, name: &str) -> String {
+        format!("{}{name}", self.prefix)
+    }
+
+    fn not_needed(&mut self, name: &str, reason: &str) {
+        self.keys.judge(&self.key(name), Verdict::NotNeeded, reason);
+    }
+
+    /// As in Flume, a number below `least` stands for the default.
+    fn number(&mut self, name: &str, least: i64, default: u64) -> u64 {
+        let Some(number) = self.keys.number(&self.key(name)) else { return default };
+        if number < least {
+            self.keys
+                .honour(&self.key(name), format!("as in Flume, {number} stands for {default}"));
+            return default;
+        }
+        number as u64
+    }
+
+    fn seconds(&mut self, name: &str) -> Duration {
+        let seconds = self.keys.number(&self.key(name)).unwrap_or(3).clamp(0, i32::MAX.into());
+        Duration::from_secs(seconds as u64)
+    }
+
+    fn honour(&mut self, name: &str, how: String) {
+        self.keys.honour(&self.key(name), how);
+    }
+
+    /// Makes the key `name` the default of one of this crate's settings.
+    fn set(&mut self, options: &mut FileOptions, name: &str, setting: &str, value: impl ToString) {
+        let value = value.to_string();
+        match options.clone().set_default(setting, &value) {
+            Ok(changed) => {
+                *options = changed;
+                self.honour(name, format!("{setting} = {value}"));
+            }
+            Err(error) => self.keys.invalid(&self.key(name), error.to_string()),
+        }
+    }
+
+    fn transaction_capacity(&mut self, default: u64, capacity: u64) -> u64 {
+        let events = self.number("transactionCapacity", 1, default.min(capacity));
+        if events > capacity {
+            let reason = format!("it may not exceed the capacity, which is {capacity}");
+            self.keys.invalid(&self.key("transactionCapacity"), reason);
+        }
+        // This checks it against the crate's own limit.
+        self.set(
+            &mut FileOptions::default(),
+            "transactionCapacity",
+            "transaction-capacity",
+            events,
+        );
+        events
+    }
+
+    fn byte_capacity(&mut self) -> u64 {
+        self.not_needed("byteCapacityBufferPercentage", EXACT_BYTES);
+        let (bytes, how) = match self.keys.number(&self.key("byteCapacity")) {
+            None => return DEFAULT_BYTE_CAPACITY,
+            Some(..=0) => (NO_BYTE_LIMIT, "no limit in bytes".to_owned()),
+            Some(bytes) => (NO_BYTE_LIMIT.min(bytes as u64), format!("{bytes} bytes in memory")),
+        };
+        self.honour("byteCapacity", how);
+        bytes
+    }
+
+    fn memory(&mut self) -> Kind {
+        let (capacity, wait) = (self.number("capacity", 1, 100), self.seconds("keep-alive"));
+        self.honour("capacity", format!("capacity = {capacity}"));
+        self.honour("keep-alive", format!("keep-alive = {wait:?}, for puts only"));
+        let options = MemoryOptions::default()
+            .capacity(capacity)
+            .transaction_capacity(self.transaction_capacity(100, capacity) as usize)
+            .byte_capacity(self.byte_capacity());
+        Kind::Memory(options.keep_alive(wait))
+    }
+
+    fn file(&mut self) -> Kind {
+        let (capacity, wait) = (self.number("capacity", 1, 1_000_000), self.seconds("keep-alive"));
+        let events = self.transaction_capacity(10_000, capacity);
+        let mut options = self.file_options(events);
+        self.set(&mut options, "capacity", "capacity", capacity);
+        self.set(&mut options, "keep-alive", "keep-alive", format!("{}s", wait.as_secs()));
+        Kind::File(options)
+    }
+
+    fn spillable(&mut self) -> Kind {
+        const DEFAULT_OVERFLOW: u64 = 100_000_000;
+        let memory = self.number("memoryCapacity", 0, 10_000);
+        // One of the two stores must be on.
+        let overflow = self.number("overflowCapacity", i64::from(memory == 0), DEFAULT_OVERFLOW);
+        let (bytes, wait) = (self.byte_capacity(), self.seconds("overflowTimeout"));
+        let events = self.transaction_capacity(10_000, memory + overflow);
+        self.honour("memoryCapacity", format!("{memory} events in memory"));
+        self.honour("overflowTimeout", format!("a put waits {wait:?} for room in memory"));
+        self.not_needed("avgEventSize", EXACT_BYTES);
+        self.not_needed("overflowDeactivationThreshold", "spilling stops once the disk is drained");
+        self.not_needed("capacity", "Flume uses overflowCapacity in its place");
+        self.not_needed("keep-alive", "Flume uses overflowTimeout in its place");
+        let mut files = self.file_options(events);
+        if overflow == 0 {
+            self.honour("overflowCapacity", "nothing spills".to_owned());
+            let options = MemoryOptions::default().capacity(memory).byte_capacity(bytes);
+            return Kind::Memory(options.transaction_capacity(events as usize).keep_alive(wait));
+        }
+        self.honour("overflowCapacity", format!("capacity = {}, with memory", memory + overflow));
+        self.set(&mut files, "overflowCapacity", "capacity", memory + overflow);
+        self.set(&mut files, "overflowTimeout", "keep-alive", format!("{}s", wait.as_secs()));
+        let options = SpillableOptions::default().memory_capacity(memory).byte_capacity(bytes);
+        Kind::Spillable(options.overflow_timeout(wait), files)
+    }
+
+    /// What file and spillable channels have in common.
+    fn file_options(&mut self, transaction_capacity: u64) -> FileOptions {
+        let interval = self.number("checkpointInterval", 1, 30_000).max(1000);
+        let file_size = self.number("maxFileSize", 1, MAX_FILE_SIZE).clamp(4096, MAX_FILE_SIZE);
+        let free_space = self.keys.number(&self.key("minimumRequiredSpace"));
+        let free_space = free_space.unwrap_or(500 << 20).max(1 << 20);
+        let is_strict = self.keys.flag(&self.key("fsyncPerTransaction")).unwrap_or(true);
+        let on_damage = if is_strict { "stop" } else { "skip" };
+        let how = format!("on-damage = {on_damage}. As in Flume, every commit is synced");
+        self.honour("fsyncPerTransaction", how);
+        FILE_KEYS_NOT_NEEDED.iter().for_each(|(name, reason)| self.not_needed(name, reason));
+
+        let mut options = FileOptions::default();
+        for (name, setting, value) in [
+            ("transactionCapacity", "transaction-capacity", transaction_capacity.to_string()),
+            ("checkpointInterval", "checkpoint-interval", format!("{interval}ms")),
+            ("maxFileSize", "max-file-size", file_size.to_string()),
+            ("minimumRequiredSpace", "min-free-space", free_space.to_string()),
+            ("fsyncPerTransaction", "on-damage", on_damage.to_owned()),
+        ] {
+            self.set(&mut options, name, setting, value);
+        }
+        options
+    }
+
+    fn flume_dirs(&mut self) -> Result<FlumeDirs, Finding> {
+        let obstacles = self.keys.obstacles.len();
+        let default = |name| std::env::home_dir().unwrap_or_default().join(".flume").join(name);
+        let [checkpoint, data, backup] =
+            ["checkpointDir", "dataDirs", "backupCheckpointDir"].map(|name| {
+                let text = self.keys.text(&self.key(name));
+                let reason =
+                    "only `flume import` reads it; the channel gets a directory of its own";
+                self.not_needed(name, reason);
+                text
+            });
+        let is_dual = self.keys.flag(&self.key("useDualCheckpoints")).unwrap_or(false);
+        self.not_needed("useDualCheckpoints", "every data file starts with a snapshot");
+        if let Some(obstacle) = self.keys.obstacles.get(obstacles) {
+            return Err(obstacle.clone());
+        }
+        let checkpoint = checkpoint.map_or_else(|| default("file-channel/checkpoint"), Into::into);
+        let data: Vec<PathBuf> = match data {
+            Some(list) => list
+                .split(',')
+                .map(str::trim)
+                .filter(|dir| !dir.is_empty())
+                .map(Into::into)
+                .collect(),
+            None => vec![default("file-channel/data")],
+        };
+        let dirs = FlumeDirs::new(checkpoint, data);
+        Ok(backup.into_iter().filter(|_| is_dual).fold(dirs, FlumeDirs::backup_dir))
+    }
+
+    fn encryption(&mut self) -> Option<Finding> {
+        let reason = "Flume's key stores are not read. So that nothing is stored in the clear, the \
+                      channel opens only once its channel.toml sets key-file";
+        let prefix = self.key("encryption.");
+        self.keys.judge_all(&prefix, Verdict::Unsupported, reason);
+        let first = self.keys.starting_with(&prefix).into_iter().next()?;
+        self.keys.finding(&first, Verdict::Unsupported, reason.to_owned())
+    }
+}

@@ -1,0 +1,145 @@
+//! A Flume `.properties` file, as channels and processors.
+
+mod agent;
+mod channel;
+mod keys;
+pub(crate) mod properties;
+mod source;
+mod variables;
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+pub use agent::Agent;
+pub use keys::{Finding, Verdict};
+
+use self::agent::AgentConfig;
+use self::keys::Keys;
+use super::FlumeDirs;
+use crate::error::IoContext;
+use crate::{Error, Result};
+
+const MAX_LEN: u64 = 4 << 20;
+
+/// A Flume configuration file, with Flume's keys, units and defaults.
+///
+/// ```
+/// use file_channel::Event;
+/// use file_channel::flume::Config;
+///
+/// # let dir = tempfile::tempdir()?;
+/// # let (path, root) = (dir.path().join("flume.conf"), dir.path().join("spool"));
+/// std::fs::write(&path, "
+///     a1.sources = web
+///     a1.channels = disk
+///     a1.sources.web.channels = disk
+///     a1.channels.disk.type = file
+///     a1.channels.disk.capacity = 50000")?;
+///
+/// let agent = Config::read(&path)?.open(Some("a1"), &root)?;
+/// agent.processor("web").expect("it is listed").process(Event::new("hello"))?;
+/// assert_eq!(agent.channel("disk").expect("it is listed").stats().events, 1);
+/// agent.close()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Debug)]
+pub struct Config {
+    path: PathBuf,
+    agents: Vec<AgentConfig>,
+    findings: Vec<Finding>,
+    /// A key that makes Java refuse the whole file.
+    syntax_error: Option<Finding>,
+}
+
+impl Config {
+    /// Reads a file of up to 4 MiB. A bad key is no error until its agent is opened.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+        let (path, mut bytes) = (path.as_ref(), Vec::new());
+        let file = File::open(path).at("open", path)?;
+        file.take(MAX_LEN + 1).read_to_end(&mut bytes).at("read", path)?;
+        if bytes.len() as u64 > MAX_LEN {
+            return Err(Error::invalid(format!("{} is larger than 4MiB", path.display())));
+        }
+        Ok(Self::parse(path, &bytes))
+    }
+
+    pub(crate) fn parse(path: &Path, bytes: &[u8]) -> Self {
+        let mut keys = Keys::new(properties::parse(bytes));
+        let syntax_error = keys.obstacles.first().cloned();
+        let all = keys.starting_with("");
+        let names = all.iter().filter_map(|key| key.strip_suffix(".channels"));
+        let names = names.filter(|name| !name.is_empty() && !name.contains('.'));
+        let agents = names.map(|name| AgentConfig::read(&mut keys, name.to_owned())).collect();
+        let reason = "it belongs to no agent that has channels, so it serves only as a variable";
+        keys.judge_all("", Verdict::NotNeeded, reason);
+        Self { path: path.to_owned(), agents, findings: keys.into_findings(), syntax_error }
+    }
+
+    /// The names of the agents that have channels, sorted.
+    pub fn agent_names(&self) -> impl Iterator<Item = &str> {
+        self.agents.iter().map(|agent| agent.name.as_str())
+    }
+
+    /// Every key in the order of the file, with what becomes of it.
+    pub fn findings(&self) -> &[Finding] {
+        &self.findings
+    }
+
+    /// Opens an agent's channels, each in `root/NAME`, where a `channel.toml` overrides Flume's
+    /// keys. Flume's own directories are never opened. `None` names the only agent.
+    ///
+    /// An [obstacle](Finding::is_obstacle) gives [`Error::InvalidSetting`] with its line, and so do
+    /// `encryption.*` keys unless the channel has a `key-file`. Then nothing has been created.
+    pub fn open(&self, agent: Option<&str>, root: impl AsRef<Path>) -> Result<Agent> {
+        let agent = self.agent(agent)?;
+        if let Some(obstacle) = &agent.obstacle {
+            return Err(self.error(obstacle));
+        }
+        let channels = self.agents.iter().flat_map(|agent| &agent.channels);
+        let flume: Vec<_> =
+            channels.filter_map(|it| it.flume_dirs.as_ref()?.as_ref().ok()).collect();
+        for channel in &agent.channels {
+            if let Some(obstacle) = channel.check(root.as_ref(), &flume)? {
+                return Err(self.error(&obstacle));
+            }
+        }
+        agent.open(root.as_ref())
+    }
+
+    /// Where Flume keeps a file or spillable channel, for an [`Import`](super::Import). `None`
+    /// names the only agent, or its only such channel.
+    pub fn flume_dirs(&self, agent: Option<&str>, channel: Option<&str>) -> Result<FlumeDirs> {
+        let channels = self.agent(agent)?.channels.iter();
+        let stored = channels.filter_map(|it| Some((it.name.as_str(), it.flume_dirs.as_ref()?)));
+        let dirs = self.choose("file channel", channel, stored.collect())?;
+        dirs.clone().map_err(|obstacle| self.error(&obstacle))
+    }
+
+    fn agent(&self, name: Option<&str>) -> Result<&AgentConfig> {
+        if let Some(finding) = &self.syntax_error {
+            return Err(self.error(finding));
+        }
+        self.choose("agent", name, self.agents.iter().map(|it| (it.name.as_str(), it)).collect())
+    }
+
+    fn choose<T: Copy>(&self, what: &str, name: Option<&str>, all: Vec<(&str, T)>) -> Result<T> {
+        let mut matching = all.iter().filter(|(other, _)| name.is_none_or(|name| name == *other));
+        if let (Some((_, only)), None) = (matching.next(), matching.next()) {
+            return Ok(*only);
+        }
+        let (file, names) = (self.path.display(), all.iter().map(|it| it.0).collect::<Vec<_>>());
+        Err(Error::invalid(match name {
+            _ if names.is_empty() => {
+                format!("{file} lists no {what}: see `file-channel flume check`")
+            }
+            Some(name) => format!("{file} has no {what} {name:?}: name one of {names:?}"),
+            None => format!("{file} has more than one {what}: name one of {names:?}"),
+        }))
+    }
+
+    fn error(&self, Finding { line, key, reason, .. }: &Finding) -> Error {
+        let origin = Some(format!("{}, line {line}", self.path.display()));
+        Error::InvalidSetting { key: key.clone(), reason: reason.clone(), origin }
+    }
+}

@@ -1,0 +1,168 @@
+//! The keys that say where a source's events go: its channels, selector and interceptors.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use super::keys::{Keys, Verdict, is_type};
+use crate::processor::{LoadBalancing, Multiplexing, Replicating};
+use crate::{Channel, ChannelProcessor, Event, Result};
+
+#[derive(Debug)]
+pub(super) struct SourceConfig {
+    pub name: String,
+    channels: Vec<String>,
+    selector: Selector,
+    stamps: Vec<Stamp>,
+}
+
+#[derive(Debug)]
+enum Selector {
+    Replicating(Replicating),
+    Multiplexing(Multiplexing),
+    LoadBalancing(fn() -> LoadBalancing),
+}
+
+/// Flume's `timestamp` and `static` interceptors.
+#[derive(Debug, Clone)]
+struct Stamp {
+    header: String,
+    /// `None` for the time.
+    value: Option<String>,
+    preserves_existing: bool,
+}
+
+impl SourceConfig {
+    /// `known` are the agent's channels.
+    pub fn read(keys: &mut Keys, agent: &str, name: String, known: &[String]) -> Self {
+        let prefix = format!("{agent}.sources.{name}.");
+        let key = format!("{prefix}channels");
+        let (channels, unknown): (Vec<_>, Vec<_>) =
+            keys.names(&key).into_iter().partition(|name| known.contains(name));
+        if !keys.has(&key) {
+            keys.invalid(&format!("{agent}.sources"), format!("it needs a value for {key:?}"));
+        } else if channels.is_empty() {
+            keys.invalid(&key, "it names none of the agent's channels. Separate names by spaces");
+        } else if let Some(name) = unknown.first() {
+            keys.honour(&key, format!("as in Flume, without {name:?}, which is no channel"));
+        }
+        keys.honour(&key, "the channels of its ChannelProcessor");
+
+        let selector = read_selector(keys, &format!("{prefix}selector."), &channels);
+        let key = format!("{prefix}interceptors");
+        let stamps = keys.names(&key).iter().filter_map(|it| Stamp::read(keys, &key, it)).collect();
+        keys.honour(&key, "the interceptors of its ChannelProcessor");
+        let unlisted = "its interceptor is not listed, so Flume ignores it too";
+        keys.judge_all(&format!("{key}."), Verdict::NotNeeded, unlisted);
+        let reason = "Java sources do not run: your program feeds this source's ChannelProcessor";
+        keys.judge_all(&prefix, Verdict::Unsupported, reason);
+        Self { name, channels, selector, stamps }
+    }
+
+    pub fn build(&self, channels: &BTreeMap<String, Arc<dyn Channel>>) -> Result<ChannelProcessor> {
+        let mut builder = ChannelProcessor::builder();
+        for (name, channel) in self.channels.iter().filter_map(|it| channels.get_key_value(it)) {
+            builder = builder.channel(name, Arc::clone(channel));
+        }
+        for stamp in self.stamps.iter().cloned() {
+            builder = builder.interceptor(move |event| Some(stamp.apply(event)));
+        }
+        match &self.selector {
+            Selector::Replicating(selector) => builder.selector(selector.clone()),
+            Selector::Multiplexing(selector) => builder.selector(selector.clone()),
+            Selector::LoadBalancing(make) => builder.selector(make()),
+        }
+        .build()
+    }
+}
+
+fn read_selector(keys: &mut Keys, prefix: &str, channels: &[String]) -> Selector {
+    let key = |name: &str| format!("{prefix}{name}");
+    let chosen = |keys: &mut Keys, key: &str, how: &str| {
+        let names = keys.names(key);
+        if let Some(name) = names.iter().find(|name| !channels.contains(name)) {
+            keys.invalid(key, format!("{name:?} is not among the source's channels"));
+        }
+        keys.honour(key, how);
+        names
+    };
+    let kind = keys.text(&key("type")).unwrap_or_else(|| "replicating".to_owned());
+    let mut selector = Selector::Replicating(Replicating::default());
+    if is_type(&kind, "replicating", "channel.ReplicatingChannelSelector") {
+        let optional = chosen(keys, &key("optional"), "optional channels");
+        selector = Selector::Replicating(Replicating::default().optional(optional));
+    } else if is_type(&kind, "multiplexing", "channel.MultiplexingChannelSelector") {
+        let header = keys.text(&key("header")).unwrap_or_else(|| "flume.selector.header".into());
+        keys.honour(&key("header"), "the header that chooses");
+        let default = chosen(keys, &key("default"), "the channels for other values");
+        let mut routes = Multiplexing::on(header).default_to(default);
+        for (table, is_required) in [(key("mapping."), true), (key("optional."), false)] {
+            for key in keys.starting_with(&table) {
+                let (value, names) = (&key[table.len()..], chosen(keys, &key, "a route"));
+                routes = match (names.is_empty(), is_required) {
+                    (true, _) => routes,
+                    (false, true) => routes.map(value, names),
+                    (false, false) => routes.optional(value, names),
+                };
+            }
+        }
+        selector = Selector::Multiplexing(routes);
+    } else if is_type(&kind, "load_balancing", "channel.LoadBalancingChannelSelector") {
+        match keys.text(&key("policy")).map(|policy| policy.to_ascii_lowercase()).as_deref() {
+            None | Some("round_robin") => {
+                selector = Selector::LoadBalancing(LoadBalancing::round_robin);
+            }
+            Some("random") => selector = Selector::LoadBalancing(LoadBalancing::random),
+            Some(_) => keys.invalid(&key("policy"), "it must be round_robin or random"),
+        }
+        keys.honour(&key("policy"), "how channels take turns");
+    } else {
+        let reason = "only replicating, multiplexing and load_balancing can be loaded";
+        keys.refuse(&key("type"), Verdict::Unsupported, reason);
+        keys.judge_all(prefix, Verdict::Unsupported, "its selector cannot be loaded");
+    }
+    keys.honour(&key("type"), "the selector");
+    keys.judge_unknown(prefix);
+    selector
+}
+
+impl Stamp {
+    fn read(keys: &mut Keys, list_key: &str, name: &str) -> Option<Self> {
+        let key = |last: &str| format!("{list_key}.{name}.{last}");
+        let text = |keys: &mut Keys, last, default: &str| {
+            let text = keys.text(&key(last)).unwrap_or_else(|| default.to_owned());
+            keys.honour(&key(last), "the header that is set");
+            text
+        };
+        let kind = keys.text(&key("type")).unwrap_or_default();
+        let is_static = is_type(&kind, "static", "interceptor.StaticInterceptor$Builder");
+        let (header, value) = if is_static {
+            (text(keys, "key", "key"), Some(text(keys, "value", "value")))
+        } else if is_type(&kind, "timestamp", "interceptor.TimestampInterceptor$Builder") {
+            (text(keys, "headerName", "timestamp"), None)
+        } else {
+            if kind.is_empty() {
+                keys.invalid(list_key, format!("it needs a value for {:?}", key("type")));
+            } else {
+                let reason = "only timestamp and static can be loaded. Take it off the list, and \
+                              do its work in your program";
+                keys.refuse(&key("type"), Verdict::Unsupported, reason);
+            }
+            keys.judge_all(&key(""), Verdict::Unsupported, "its interceptor cannot be loaded");
+            return None;
+        };
+        let preserves_existing = keys.flag(&key("preserveExisting")).unwrap_or(is_static);
+        keys.honour(&key("type"), "an interceptor");
+        keys.honour(&key("preserveExisting"), "whether a header that is there is kept");
+        keys.judge_unknown(&key(""));
+        Some(Self { header, value, preserves_existing })
+    }
+
+    fn apply(&self, event: Event) -> Event {
+        if self.preserves_existing && event.header(&self.header).is_some() {
+            return event;
+        }
+        let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis().to_string();
+        event.with_header(&self.header, self.value.clone().unwrap_or_else(now))
+    }
+}
