@@ -89,7 +89,7 @@ impl ChannelConfig {
         };
         let plan = options.plan(&dir)?;
         flume.iter().try_for_each(|theirs| theirs.check_apart(&dir, &plan))?;
-        Ok(self.encryption.clone().filter(|_| !plan.settings.encrypts()))
+        Ok(self.encryption.clone().filter(|_| plan.settings.active_key_file().is_none()))
     }
 
     pub fn open(&self, root: &Path) -> Result<Arc<dyn Channel>> {
