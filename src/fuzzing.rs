@@ -4,6 +4,7 @@
 use bytes::Bytes;
 
 use crate::Compression;
+use crate::flume::config::{Config, properties};
 use crate::log::format::Position;
 use crate::log::format::events::{EventDecoder, EventEncoder, stored_len};
 use crate::log::format::frame::{self, FrameHeader};
@@ -11,6 +12,7 @@ use crate::log::format::packing::Packing;
 use crate::log::format::record::{Put, Records};
 use crate::log::format::snapshot::{self, Decoded};
 use crate::log::pack::Packer;
+pub use crate::remote::fuzzing::socket_stream;
 
 pub fn records(bytes: &[u8]) -> bool {
     let Some(records) = Records::decode(bytes) else { return false };
@@ -73,4 +75,20 @@ pub fn snapshot(bytes: &[u8]) -> bool {
     let again = snapshot::decode(&snapshot::encode_checkpoint(&state));
     assert!(matches!(again, Decoded::Snapshot(again) if again == state));
     true
+}
+
+/// Also panics unless each key of a Flume configuration gets one verdict.
+pub fn flume_config(bytes: &[u8]) -> bool {
+    let (read, config) = (properties::parse(bytes), Config::parse("fuzzed".as_ref(), bytes));
+    assert!(config.findings().iter().map(|it| it.line).eq(read.iter().map(|it| it.line)));
+    config.agent_names().for_each(|agent| drop(config.flume_dirs(Some(agent), None)));
+
+    let escaped = |text: &str| -> String {
+        text.encode_utf16().map(|unit| format!("\\u{unit:04x}")).collect()
+    };
+    for (key, value) in read.iter().filter_map(|it| Some((&it.key, it.value.as_ref()?))) {
+        let again = properties::parse(format!("{}={}", escaped(key), escaped(value)).as_bytes());
+        assert!(matches!(&again[..], [it] if it.key == *key && it.value.as_ref() == Some(value)));
+    }
+    config.agent_names().next().is_some()
 }

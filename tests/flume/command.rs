@@ -119,3 +119,16 @@ fn on_damage_is_read_from_the_channels_settings() {
     assert!(scratch.run(IMPORT).exits(0, &["log-2 at offset 0"]).text().contains("1 could not"));
     assert_eq!(scratch.status()["events"], 9);
 }
+
+#[test]
+fn it_works_beside_other_commands_and_outlives_a_killed_owner() {
+    let scratch = holding(1000);
+    let owner = scratch.start("serve ch --set capacity=300");
+    wait_until("the socket", || scratch.path("ch/socket").exists());
+    let import = scratch.start(IMPORT);
+    import.wait_for_note("waiting for room");
+    owner.stop(Signal::KILL);
+    assert_eq!(scratch.run("take ch --follow -n 1000").ok(), lines(0..1000));
+    assert_eq!(import.finish().ok(), "imported 1000 events\n");
+    assert_eq!(scratch.held(), "");
+}

@@ -109,6 +109,10 @@ impl Flume {
         self.record(4, tx, &fix32(1, 1));
     }
 
+    pub fn commit_takes(&mut self, tx: u64) {
+        self.record(4, tx, &fix32(1, 2));
+    }
+
     /// One committed transaction of events whose bodies are these numbers.
     pub fn put_all(&mut self, numbers: impl IntoIterator<Item = usize>) -> Vec<u64> {
         let tx = self.begin();
@@ -121,7 +125,7 @@ impl Flume {
     pub fn take_all(&mut self, pointers: &[u64]) {
         let tx = self.begin();
         pointers.iter().for_each(|pointer| self.take(tx, *pointer));
-        self.record(4, tx, &fix32(1, 2));
+        self.commit_takes(tx);
     }
 
     /// The queue wraps around the end of the ring. `puts` and `takes` are those in flight.

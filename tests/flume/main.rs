@@ -3,11 +3,13 @@
 
 mod cases;
 mod command;
+mod config;
 mod cost;
 mod damage;
 mod forge;
 mod order;
 mod resume;
+mod routing;
 mod support;
 
 #[expect(dead_code, reason = "the command's own tests use the rest")]

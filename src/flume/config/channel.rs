@@ -180,7 +180,7 @@ impl Reader<'_> {
     fn memory(&mut self) -> Kind {
         let (capacity, wait) = (self.number("capacity", 1, 100), self.seconds("keep-alive"));
         self.honour("capacity", format!("capacity = {capacity}"));
-        self.honour("keep-alive", format!("keep-alive = {wait:?}, for puts only"));
+        self.honour("keep-alive", format!("keep-alive = {}s, for puts only", wait.as_secs()));
         let options = MemoryOptions::default()
             .capacity(capacity)
             .transaction_capacity(self.transaction_capacity(100, capacity) as usize)
@@ -205,7 +205,10 @@ impl Reader<'_> {
         let (bytes, wait) = (self.byte_capacity(), self.seconds("overflowTimeout"));
         let events = self.transaction_capacity(10_000, memory + overflow);
         self.honour("memoryCapacity", format!("{memory} events in memory"));
-        self.honour("overflowTimeout", format!("a put waits {wait:?} for room in memory"));
+        self.honour(
+            "overflowTimeout",
+            format!("a put waits {}s for room in memory", wait.as_secs()),
+        );
         self.not_needed("avgEventSize", EXACT_BYTES);
         self.not_needed("overflowDeactivationThreshold", "spilling stops once the disk is drained");
         self.not_needed("capacity", "Flume uses overflowCapacity in its place");

@@ -61,7 +61,9 @@ pub(super) struct Keys {
 
 impl Keys {
     pub fn new(properties: Vec<Property>) -> Self {
-        let raw = properties.iter().filter_map(|it| Some((it.key.clone(), it.value.clone()?)));
+        let raw = properties
+            .iter()
+            .filter_map(|it| Some((it.key.clone(), it.value.as_ref()?.trim_ascii().to_owned())));
         let variables = Variables::new(raw.collect());
         let (values, findings, obstacles) = Default::default();
         let mut keys = Self { values, variables, findings, obstacles };

@@ -5,6 +5,7 @@ mod channel;
 mod keys;
 pub(crate) mod properties;
 mod source;
+mod stamp;
 mod variables;
 
 use std::fs::File;

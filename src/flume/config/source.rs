@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use super::keys::{Keys, Verdict, is_type};
+use super::stamp::Stamp;
 use crate::processor::{LoadBalancing, Multiplexing, Replicating};
-use crate::{Channel, ChannelProcessor, Event, Result};
+use crate::{Channel, ChannelProcessor, Result};
 
 #[derive(Debug)]
 pub(super) struct SourceConfig {
@@ -21,15 +21,6 @@ enum Selector {
     Replicating(Replicating),
     Multiplexing(Multiplexing),
     LoadBalancing(fn() -> LoadBalancing),
-}
-
-/// Flume's `timestamp` and `static` interceptors.
-#[derive(Debug, Clone)]
-struct Stamp {
-    header: String,
-    /// `None` for the time.
-    value: Option<String>,
-    preserves_existing: bool,
 }
 
 impl SourceConfig {
@@ -64,8 +55,8 @@ impl SourceConfig {
         for (name, channel) in self.channels.iter().filter_map(|it| channels.get_key_value(it)) {
             builder = builder.channel(name, Arc::clone(channel));
         }
-        for stamp in self.stamps.iter().cloned() {
-            builder = builder.interceptor(move |event| Some(stamp.apply(event)));
+        for stamp in self.stamps.iter().map(Stamp::start) {
+            builder = builder.interceptor(move |event| Some(stamp(event)));
         }
         match &self.selector {
             Selector::Replicating(selector) => builder.selector(selector.clone()),
@@ -124,45 +115,4 @@ fn read_selector(keys: &mut Keys, prefix: &str, channels: &[String]) -> Selector
     keys.honour(&key("type"), "the selector");
     keys.judge_unknown(prefix);
     selector
-}
-
-impl Stamp {
-    fn read(keys: &mut Keys, list_key: &str, name: &str) -> Option<Self> {
-        let key = |last: &str| format!("{list_key}.{name}.{last}");
-        let text = |keys: &mut Keys, last, default: &str| {
-            let text = keys.text(&key(last)).unwrap_or_else(|| default.to_owned());
-            keys.honour(&key(last), "the header that is set");
-            text
-        };
-        let kind = keys.text(&key("type")).unwrap_or_default();
-        let is_static = is_type(&kind, "static", "interceptor.StaticInterceptor$Builder");
-        let (header, value) = if is_static {
-            (text(keys, "key", "key"), Some(text(keys, "value", "value")))
-        } else if is_type(&kind, "timestamp", "interceptor.TimestampInterceptor$Builder") {
-            (text(keys, "headerName", "timestamp"), None)
-        } else {
-            if kind.is_empty() {
-                keys.invalid(list_key, format!("it needs a value for {:?}", key("type")));
-            } else {
-                let reason = "only timestamp and static can be loaded. Take it off the list, and \
-                              do its work in your program";
-                keys.refuse(&key("type"), Verdict::Unsupported, reason);
-            }
-            keys.judge_all(&key(""), Verdict::Unsupported, "its interceptor cannot be loaded");
-            return None;
-        };
-        let preserves_existing = keys.flag(&key("preserveExisting")).unwrap_or(is_static);
-        keys.honour(&key("type"), "an interceptor");
-        keys.honour(&key("preserveExisting"), "whether a header that is there is kept");
-        keys.judge_unknown(&key(""));
-        Some(Self { header, value, preserves_existing })
-    }
-
-    fn apply(&self, event: Event) -> Event {
-        if self.preserves_existing && event.header(&self.header).is_some() {
-            return event;
-        }
-        let now = || SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis().to_string();
-        event.with_header(&self.header, self.value.clone().unwrap_or_else(now))
-    }
 }

@@ -4,14 +4,15 @@ use std::time::{Duration, Instant};
 
 use clap::{ArgGroup, Args, ValueHint};
 use file_channel::flume::{self, Config, FlumeDirs, ImportReport};
-use file_channel::{Bytes, Channel, FileChannel, Stats, Transaction};
+use file_channel::remote::SharedChannel;
+use file_channel::{Bytes, Channel, Error, Stats, Transaction};
 use indicatif::ProgressBar;
 
 use crate::console::{self, counted};
 use crate::failure::{Exit, Failure, Result};
 use crate::output;
 use crate::signals::{Stop, TICK};
-use crate::target::Target;
+use crate::target::{self, Target};
 
 /// Copy the events that a Flume file channel holds into DIR, exactly once
 #[derive(Args)]
@@ -57,7 +58,7 @@ Examples:
 
 impl Import {
     pub fn run(self) -> Result<()> {
-        let (dir, options) = (&self.target.dir, self.target.options()?.create(true));
+        let (dir, options) = (&self.target.dir, self.target.options()?);
         let dirs = self.flume_dirs()?;
         let bar = console::bytes_bar(Some(0));
         let mut import = flume::Import::prepare(&dirs, dir, &options, |done, total| {
@@ -67,11 +68,12 @@ impl Import {
                 bar.set_position(done);
             }
         })?;
-        let channel = options.open(dir)?;
-        let outcome = store(&mut import, &channel, &bar);
+        let stop = Stop::on_signals()?;
+        let channel = self.target.open_or_create()?;
+        let outcome = store(&mut import, &channel, &stop, &bar);
         bar.finish_and_clear();
         let report = import.report();
-        outcome.and(channel.close().map_err(Failure::from)).map_err(|failure| {
+        outcome.and(target::close(&channel, &stop)).map_err(|failure| {
             if report.imported == 0 {
                 return failure;
             }
@@ -94,8 +96,12 @@ impl Import {
 }
 
 /// Waits out `keep-alive` here, a tick at a time, so that a signal can end the wait.
-fn store(import: &mut flume::Import, channel: &FileChannel, bar: &ProgressBar) -> Result<()> {
-    let stop = Stop::on_signals()?;
+fn store(
+    import: &mut flume::Import,
+    channel: &SharedChannel,
+    stop: &Stop,
+    bar: &ProgressBar,
+) -> Result<()> {
     bar.reset();
     bar.set_style(console::events_bar(Some(0)).style());
     let (mut last_stored, mut named_limit) = (Instant::now(), false);
@@ -105,7 +111,8 @@ fn store(import: &mut flume::Import, channel: &FileChannel, bar: &ProgressBar) -
             last_stored = Instant::now();
         }
         match outcome {
-            Ok(true) => {}
+            // A batch whose owner was killed is certainly not stored, and goes to the next one.
+            Ok(true) | Err(Error::Disconnected { .. }) => {}
             Ok(false) => return Ok(()),
             Err(full) if full.is_full() && last_stored.elapsed() < channel.keep_alive() => {
                 if !std::mem::replace(&mut named_limit, true) {
@@ -148,7 +155,7 @@ fn summary(report: &ImportReport) -> String {
 }
 
 /// A channel whose puts never wait.
-struct Impatient<'a>(&'a FileChannel);
+struct Impatient<'a>(&'a SharedChannel);
 
 impl Channel for Impatient<'_> {
     fn begin(&self) -> file_channel::Result<Box<dyn Transaction>> {
