@@ -12,8 +12,6 @@ use bytes::Bytes;
 use super::nonblocking::Workers;
 use super::owned::OwnedTransaction;
 use super::{FileBackedTransaction, FileOptions};
-use crate::disk::{Disk, RealDisk};
-use crate::log::directory::is_sign_of_channel;
 
 use crate::log::{Log, OpenPlan};
 use crate::sync::{Mutex, RwLock};
@@ -64,11 +62,6 @@ impl FileChannel {
     /// Starts choosing settings.
     pub fn options() -> FileOptions {
         FileOptions::default()
-    }
-
-    /// Whether a channel has been created in `dir`.
-    pub fn exists(dir: impl AsRef<Path>) -> bool {
-        RealDisk.list(dir.as_ref()).is_ok_and(|entries| entries.iter().any(is_sign_of_channel))
     }
 
     pub(crate) fn start(plan: OpenPlan) -> Result<Self> {

@@ -173,7 +173,9 @@ fn flip_with_and_without_checkpoint(pack: fn(FileOptions) -> FileOptions) {
 
 #[test]
 fn the_same_holds_with_compression() {
-    flip_with_and_without_checkpoint(|options| options.compression(Compression::Lz4));
+    let lz4 = |options: FileOptions| options.compression(Compression::Lz4);
+    assert!(Scene::new(lz4).held.len() > Scene::plain().held.len(), "more must fit in a file");
+    flip_with_and_without_checkpoint(lz4);
 }
 
 #[test]

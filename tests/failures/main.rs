@@ -9,6 +9,8 @@ mod damage;
 mod durability;
 mod flipped_bytes;
 mod full_disk;
+#[path = "../common/heap.rs"]
+mod heap;
 mod limits;
 mod memory;
 mod startup;

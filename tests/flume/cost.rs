@@ -1,58 +1,26 @@
 //! Memory follows the events that are left, and reading follows the bytes.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
-
 use file_channel::flume::Import;
 use file_channel::{MemoryChannel, WhenFull};
 
+use crate::heap::peak_memory;
 use crate::support::*;
 
-thread_local! {
-    /// The bytes that this thread has allocated and not freed, and the most there have been.
-    static HEAP: Cell<(isize, isize)> = const { Cell::new((0, 0)) };
-}
-
-struct Metered;
-
-#[global_allocator]
-static ALLOCATOR: Metered = Metered;
-
-fn meter(change: isize) {
-    let (live, peak) = HEAP.get();
-    HEAP.set((live + change, peak.max(live + change)));
-}
-
-#[expect(unsafe_code)]
-// SAFETY: every call goes to the system's allocator unchanged, and metering allocates nothing.
-unsafe impl GlobalAlloc for Metered {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        meter(layout.size() as isize);
-        // SAFETY: the caller's promises are passed on.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        meter(-(layout.size() as isize));
-        // SAFETY: the caller's promises are passed on.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
 /// The peak memory of an import, and how many times over it reads the files.
-fn cost(flume: &Flume, events: usize) -> (isize, f64) {
+fn cost(flume: &Flume, events: usize) -> (u64, f64) {
     let disk = flume.simulate();
     let sink = MemoryChannel::options().capacity(1000).when_full(WhenFull::DropOldest);
     let sink = sink.open().unwrap();
-    HEAP.set((0, 0));
-    let mut import =
-        Import::prepare(&flume.dirs(THEIRS), OURS, &options(&disk), |_, _| ()).unwrap();
-    while import.store_batch(&sink).unwrap() {
-        drain(&sink);
-    }
-    assert_eq!(import.report().imported, events as u64);
+    let peak = peak_memory(|| {
+        let mut import =
+            Import::prepare(&flume.dirs(THEIRS), OURS, &options(&disk), |_, _| ()).unwrap();
+        while import.store_batch(&sink).unwrap() {
+            drain(&sink);
+        }
+        assert_eq!(import.report().imported, events as u64);
+    });
     let bytes: usize = flume.files.values().map(Vec::len).sum();
-    (HEAP.get().1, disk.counters().bytes_read as f64 / bytes as f64)
+    (peak, disk.counters().bytes_read as f64 / bytes as f64)
 }
 
 fn filled(events: usize) -> (Flume, Vec<u64>) {
@@ -66,7 +34,7 @@ fn filled(events: usize) -> (Flume, Vec<u64>) {
 fn a_queued_event_costs_under_32_bytes() {
     // Each size is just past a doubling of the queue, which is the worst case.
     let [small, large] = [66_000, 263_000].map(|events| cost(&filled(events).0, events));
-    assert!(small.0 < 8 << 20 && large.0 - small.0 < 32 * 197_000, "{small:?} and {large:?}");
+    assert!(small.0 < 8 << 20 && large.0 < small.0 + 32 * 197_000, "{small:?} and {large:?}");
     assert!(small.1 < 3.5 && large.1 < 3.5, "{small:?} and {large:?}");
 }
 
@@ -77,5 +45,5 @@ fn a_backlog_that_has_been_drained_costs_no_memory() {
         pointers[..events - 10].chunks(1000).for_each(|batch| flume.take_all(batch));
         cost(&flume, 10).0
     });
-    assert!(small < 16 << 20 && large - small < 200_000, "{small} and {large}");
+    assert!(small < 16 << 20 && large < small + 200_000, "{small} and {large}");
 }

@@ -7,6 +7,8 @@ mod config;
 mod cost;
 mod damage;
 mod forge;
+#[path = "../common/heap.rs"]
+mod heap;
 mod order;
 mod resume;
 mod routing;

@@ -14,6 +14,15 @@ fn send(agent: &Agent, source: &str, event: Event) {
 }
 
 #[test]
+fn each_listed_channel_and_source_is_there() {
+    let (_scratch, agent) = load(SAMPLE);
+    assert!(agent.channel_names().eq(["disk", "fast", "spill"]));
+    assert!(agent.source_names().eq(["beats", "syslog", "web"]));
+    agent.close().unwrap();
+    assert!(agent.processor("web").unwrap().process(Event::new("late")).is_err());
+}
+
+#[test]
 fn replicating_goes_on_past_a_full_optional_channel() {
     let (_scratch, agent) = load(SAMPLE);
     (0..5).for_each(|_| send(&agent, "web", Event::new("hit")));
