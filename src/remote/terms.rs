@@ -109,6 +109,8 @@ pub(super) fn check(
     // What the client would have encrypted, if only because of `channel.toml`, is never stored plain.
     if let Some(key_file) = own.active_key_file() {
         wanted.key_file.get_or_insert_with(|| key_file.to_owned());
+    }
+    if own.active_key_file().is_some() || own.encrypt == Some(true) {
         wanted.encrypt = Some(true);
     }
     let (theirs, ours) = (comparable(owner.clone(), dir), comparable(wanted, dir));

@@ -131,6 +131,8 @@ fn a_setting_that_contradicts_the_owner_is_refused_by_name_except_keep_alive() {
     std::fs::write(dir.path().join("channel.toml"), "key-file = '../keys'").unwrap();
     assert_eq!(refused(with(&[])), "key-file");
     SharedChannel::open_with(&dir, &with(&[("key-file", "none")])).unwrap();
+    std::fs::write(dir.path().join("channel.toml"), "encrypt = true").unwrap();
+    assert_eq!(refused(with(&[])), "encrypt");
 }
 
 #[test]
