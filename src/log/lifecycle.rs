@@ -13,7 +13,7 @@ use super::files::DataFiles;
 use super::format::Position;
 use super::format::record::Verdict;
 use super::group::GroupCommit;
-use super::pack::Packer;
+use super::pack::{Key, Packer};
 use super::reader::EventReader;
 use super::replay::{Replayed, replay};
 use super::roll::SEAL_ROOM;
@@ -65,11 +65,7 @@ impl Log {
     pub fn open(plan: &OpenPlan) -> Result<(Arc<Self>, Recovery)> {
         let OpenPlan { disk, dir, settings, .. } = plan;
         Packer::check(settings)?;
-        let keys = keys::load(plan)?;
-        if plan.may_create {
-            directory::create(&**disk, dir)?;
-        }
-        let lock = directory::lock(&**disk, dir, LockMode::Exclusive)?;
+        let (lock, keys) = lock_and_load_keys(plan)?;
         let found = discover(disk, dir, settings.data_dirs.as_deref(), Scrutiny::Quick)?;
         let created = found.is_none();
         let mut replayed = match found {
@@ -332,6 +328,20 @@ impl Log {
         }
         tolerate("write a checkpoint", self.checkpoint());
         self.books.lock().check_writable()
+    }
+}
+
+/// A key file may be a pipe, so an open that finds the directory in use leaves it unread for the
+/// next try. One that is unfit must not leave a new directory behind.
+fn lock_and_load_keys(plan: &OpenPlan) -> Result<(DirLock, Vec<Key>)> {
+    let lock = || directory::lock(&*plan.disk, &plan.dir, LockMode::Exclusive);
+    match lock() {
+        Err(Error::NotAChannel { .. }) if plan.may_create => {
+            let keys = keys::load(plan)?;
+            directory::create(&*plan.disk, &plan.dir)?;
+            Ok((lock()?, keys))
+        }
+        locked => Ok((locked?, keys::load(plan)?)),
     }
 }
 

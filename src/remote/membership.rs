@@ -129,6 +129,10 @@ impl Membership {
         }
         let mut plan = OpenPlan { settings: self.settings.read().clone(), ..self.own_plan.clone() };
         plan.may_create &= self.id.get().is_none();
+        // The owner's pipe is empty by now, and its name may be that of this process's input.
+        if plan.settings.key_file.as_deref().is_some_and(|path| !path.is_file() && path.exists()) {
+            plan.settings.key_file.clone_from(&self.own_plan.settings.key_file);
+        }
         let channel = FileChannel::start(plan)?;
         self.recognise(&channel.id())?;
         let channel = self.owned.get_or_init(|| channel);

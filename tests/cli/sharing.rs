@@ -260,3 +260,27 @@ fn nothing_is_stored_plain_by_a_client_its_dead_letters_or_a_takeover() {
     scratch.feed("put ch --set key-file=keys", "secret\n").exits(2, &["encrypt"]);
     assert_eq!(scratch.run("take ch").ok(), "secret two\n");
 }
+
+#[test]
+fn a_key_file_that_is_a_pipe_is_read_once_and_only_by_its_own_process() {
+    let (scratch, keys) = (Scratch::new(), format!("k={}\n", "1".repeat(64)));
+    scratch.write("keys", &keys);
+    let first = serve(&scratch, "serve ch --set key-file=keys");
+    let (reader, mut writer) = std::io::pipe().unwrap();
+    std::io::Write::write_all(&mut writer, keys.as_bytes()).unwrap();
+    drop(writer);
+    let words = "serve ch --wait --set key-file=/dev/stdin";
+    let second = Running::start(scratch.command(words).stdin(reader));
+    second.wait_for_note("waiting");
+    first.stop(Signal::TERM).ok();
+    second.wait_for_note("serving");
+
+    scratch.write("ch/channel.toml", "key-file = '../keys'");
+    let mut put = scratch.start("put ch --ack");
+    put.send("a\n");
+    put.read_line();
+    second.stop(Signal::TERM).ok();
+    put.send("b\n");
+    put.finish().ok();
+    assert_eq!(scratch.held(), "a\nb\n");
+}
