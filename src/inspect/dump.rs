@@ -58,6 +58,11 @@ pub fn dump(
                 }
             }
             let Some(at) = next.filter(|at| *at < end) else { break };
+            // A file is sealed only after its successor has been named, if need be by the next open.
+            let awaits_seal = replayed.is_last_file_empty && replayed.state.predecessor == Some(at);
+            if awaits_seal && scanner.frame(at, end.offset)?.is_none() {
+                break;
+            }
             (described, next) = describe_at(&mut scanner, at, end)?;
             offset = at.offset;
         }

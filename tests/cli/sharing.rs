@@ -284,3 +284,19 @@ fn a_key_file_that_is_a_pipe_is_read_once_and_only_by_its_own_process() {
     put.finish().ok();
     assert_eq!(scratch.held(), "a\nb\n");
 }
+
+#[test]
+fn a_dump_finds_no_damage_while_an_owner_starts_a_new_file() {
+    let mut new_files = 0;
+    for when in 1..=4 {
+        let scratch = Scratch::holding("a\n");
+        let kill = format!("-f -qq -o trace -e inject=fsync:signal=KILL:when={when}");
+        let words = format!("{kill} {PROGRAM} put ch --batch 10 --set max-file-size=4KiB");
+        let mut put = Running::start(&mut scratch.program("strace", &words));
+        let _ = put.try_send(log_lines(0..500));
+        put.finish();
+        new_files += usize::from(scratch.path("ch/log-00000002").exists());
+        scratch.run("dump ch").quiet();
+    }
+    assert!(new_files > 0);
+}
