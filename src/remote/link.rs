@@ -134,7 +134,12 @@ impl Link {
     fn settle(&mut self) -> Result<bool> {
         let settle = Request::Settle { mark: self.mark.clone(), sequence: self.sequence };
         self.sequence += 1;
-        match self.ask(&settle)? {
+        let reply = match self.ask(&settle) {
+            // Another driver was first at the next owner. Asking needs no name.
+            Err(Error::NameInUse { .. }) => Self::new(&self.member, None).ask(&settle),
+            reply => reply,
+        };
+        match reply? {
             Reply::Settled(Some(counts)) => Ok(counts),
             Reply::Settled(None) => {
                 let cause = std::io::Error::other("the cursor that would tell has been removed");

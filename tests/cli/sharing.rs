@@ -300,3 +300,31 @@ fn a_dump_finds_no_damage_while_an_owner_starts_a_new_file() {
     }
     assert!(new_files > 0);
 }
+
+#[test]
+fn a_run_of_a_command_goes_on_when_another_is_first_at_the_next_owner() {
+    let scratch = Scratch::holding("a\n");
+    let exec = |words: &str, name: &str| {
+        let script = format!("cat >> {name}; until [ -e {name}.go ]; do sleep 0.01; done");
+        Running::start(scratch.command(words).arg(script))
+    };
+    let server = serve(&scratch, "serve ch");
+    scratch.write("early.go", "");
+    let early = exec("take ch --follow -n 3 --batch 1 --exec", "early");
+    wait_until("the first commit", || scratch.status()["events"] == 0);
+    fs::remove_file(scratch.path("early.go")).unwrap();
+    scratch.feed("put ch", "b\nc\nd\ne\n").ok();
+    wait_until("the second batch", || scratch.read("early") == "a\nb\n");
+    signal(&early, Signal::STOP);
+    server.stop(Signal::KILL);
+
+    let late = exec("take ch -n 1 --exec", "late");
+    wait_until("the other run", || scratch.read("late") == "b\n");
+    scratch.write("early.go", "");
+    signal(&early, Signal::CONT);
+    let early = early.finish();
+    scratch.write("late.go", "");
+    early.exits(0, &["taken again"]);
+    late.finish().ok();
+    assert_eq!((scratch.read("early"), scratch.held()), ("a\nb\nc\nd\n".into(), "e\n".into()));
+}

@@ -5,12 +5,14 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 use std::sync::mpsc::{self, Receiver, Sender};
 use std::thread;
+use std::time::Duration;
 
 use file_channel::remote::SharedChannel;
+use file_channel::sink::{DirectorySink, Driver, DriverOptions, Semantic};
 use file_channel::{Channel, Error, Event, Receipt, Result, Transaction};
 
 use crate::socket::{message, receive};
-use crate::{held, put};
+use crate::{held, put, wait_until};
 
 const COMMIT: u8 = 5;
 
@@ -126,4 +128,30 @@ fn marks_go_with_their_clients_and_stale_ones_with_the_next_owner() {
     owner.close().unwrap();
     let cursors = SharedChannel::open(&dir).unwrap().cursors().unwrap();
     assert_eq!(Vec::from_iter(cursors.into_keys()), [&name, "mine"]);
+}
+
+#[test]
+fn a_driver_learns_of_its_commit_even_if_another_has_its_name_by_then() {
+    let (dir, out) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let driver = |channel: &SharedChannel| {
+        let options = DriverOptions::new("archive").semantic(Semantic::AtLeastOnce);
+        Driver::new(channel, DirectorySink::new(&out, "log", |_, _| {}), options)
+    };
+    let owner = SharedChannel::open(&dir).unwrap();
+    put(&owner, &["a"]);
+    let commits = start_relay(dir.path());
+    let mut first = driver(&SharedChannel::open(&dir).unwrap()).unwrap();
+    thread::scope(|scope| {
+        let delivering = scope.spawn(|| first.deliver(1, Duration::ZERO));
+        let mut commit = commits.recv().unwrap();
+        commit.pass_on();
+        commit.owner.shutdown(std::net::Shutdown::Both).unwrap();
+        let mut second = None;
+        wait_until(|| {
+            second = driver(&owner).ok();
+            second.is_some()
+        });
+        drop(commit);
+        assert_eq!(delivering.join().unwrap().unwrap(), 1);
+    });
 }

@@ -28,16 +28,25 @@ impl Take {
     ) -> Result<()> {
         warn_of_prepared(channel, None)?;
         with_dead_letters(channel, self.dead_letter.as_deref(), stop, |dead_letters| {
-            // Runs that share the channel each need a name of their own.
-            let mut number = 1;
+            // Runs that share the channel each need a name of their own. A new owner knows none of
+            // the names, and may have given this run's to another.
+            let (mut number, mut done) = (1, 0);
             loop {
                 let (command, printer) = (command.to_owned(), Printer::new(self.format));
                 let sink = ExecSink::new(command, self.exec_timeout, stop.clone(), printer);
                 let options = self.driver_options(channel, format!("exec-{number}"));
                 let options = dead_letters.into_iter().fold(options, DriverOptions::dead_letters);
-                match Driver::new(channel, sink, options.semantic(Semantic::AtLeastOnce)) {
-                    Err(Error::NameInUse { .. }) => number += 1,
-                    driver => return self.deliver(channel, driver?, stop),
+                let driver =
+                    match Driver::new(channel, sink, options.semantic(Semantic::AtLeastOnce)) {
+                        Err(Error::NameInUse { .. }) => {
+                            number += 1;
+                            continue;
+                        }
+                        driver => driver?,
+                    };
+                match self.deliver(channel, driver, stop, &mut done) {
+                    Err(Error::NameInUse { .. }) => number = 1,
+                    outcome => return explain(outcome, stop),
                 }
             }
         })
@@ -64,7 +73,7 @@ impl Take {
         });
         let linger = if self.follow { FILE_LINGER } else { Duration::ZERO };
         let options = self.driver_options(channel, name).linger(linger);
-        self.deliver(channel, Driver::new(channel, sink, options)?, stop)
+        explain(self.deliver(channel, Driver::new(channel, sink, options)?, stop, &mut 0), stop)
     }
 
     fn driver_options(&self, channel: &SharedChannel, name: String) -> DriverOptions {
@@ -72,35 +81,41 @@ impl Take {
         options.batch_bytes(batch_bytes(self.batch))
     }
 
+    /// Goes on from `done` events, and counts there.
     fn deliver(
         &self,
         channel: &SharedChannel,
         mut driver: Driver<impl TwoPhaseCommitSink>,
         stop: &Stop,
-    ) -> Result<()> {
-        let wanted = self.count.unwrap_or(u64::MAX);
+        done: &mut u64,
+    ) -> Result<u64, Error> {
+        let (before, wanted) = (*done, self.count.unwrap_or(u64::MAX).saturating_sub(*done));
         let backlog = channel.stats().events.min(wanted);
         let progress = match self.exec {
             // The command is likely to print to the same terminal.
             Some(_) => indicatif::ProgressBar::hidden(),
             None => console::events_bar(if self.follow { self.count } else { Some(backlog) }),
         };
-        let goes_on = |done| {
-            progress.set_position(done);
+        let goes_on = |count| {
+            *done = before + count;
+            progress.set_position(*done);
             !stop.requested()
         };
-        let outcome = match self.follow {
+        match self.follow {
             true => driver.run_up_to(wanted, goes_on),
             false => driver.drain_up_to(wanted, goes_on),
-        };
-        match outcome {
-            Ok(_) => Ok(()),
-            Err(Error::SinkUnavailable { .. }) if stop.requested() => Ok(()),
-            Err(error @ Error::Rejected { .. }) => Err(Failure::from(error).leaving(
-                "It is at the head of the channel: see --dead-letter and `file-channel drop`",
-            )),
-            Err(error) => Err(Failure::from(error).leaving("The batch stays in the channel")),
         }
+    }
+}
+
+fn explain(outcome: Result<u64, Error>, stop: &Stop) -> Result<()> {
+    match outcome {
+        Ok(_) => Ok(()),
+        Err(Error::SinkUnavailable { .. }) if stop.requested() => Ok(()),
+        Err(error @ Error::Rejected { .. }) => Err(Failure::from(error).leaving(
+            "It is at the head of the channel: see --dead-letter and `file-channel drop`",
+        )),
+        Err(error) => Err(Failure::from(error).leaving("The batch stays in the channel")),
     }
 }
 
