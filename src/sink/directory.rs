@@ -92,11 +92,13 @@ impl DirectorySink {
         if unfinished.contains(&self.unfinished(batch)) {
             return Ok(Fate::PreCommitted);
         }
+        if self.is_finished(batch) {
+            return Ok(Fate::Committed);
+        }
         if self.vanished.as_ref() == Some(&batch.token) {
             return Ok(Fate::Lost);
         }
-        let is_in_place = || self.disk.open(&self.finished(batch), OpenMode::Read).is_ok();
-        if batch.handle == self.identity()? || is_in_place() {
+        if batch.handle == self.identity()? {
             return Ok(Fate::Committed);
         }
         let (dir, token) = (self.dir.display(), &batch.token);
@@ -105,6 +107,10 @@ impl DirectorySink {
              look for the batch's file and decide with `file-channel resolve`"
         );
         Err(Error::SinkFailed { reason })
+    }
+
+    fn is_finished(&self, batch: &Batch) -> bool {
+        self.disk.open(&self.finished(batch), OpenMode::Read).is_ok()
     }
 
     fn finished(&self, batch: &Batch) -> PathBuf {
@@ -145,11 +151,15 @@ impl TwoPhaseCommitSink for DirectorySink {
 
     fn commit(&mut self, batch: &Batch) -> Result<()> {
         let path = self.unfinished(batch);
-        let renamed = self.disk.rename(&path, &self.finished(batch));
-        if renamed.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound) {
-            self.vanished = Some(batch.token.clone());
+        match self.disk.rename(&path, &self.finished(batch)) {
+            // While a shared channel changes owners, two runs can be finishing the same batch.
+            Err(error) if error.kind() == ErrorKind::NotFound && self.is_finished(batch) => {}
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                self.vanished = Some(batch.token.clone());
+                return Err(Error::io("rename", &path, error));
+            }
+            renamed => renamed.at("rename", &path)?,
         }
-        renamed.at("rename", &path)?;
         self.vanished.take_if(|token| *token == batch.token);
         self.sync_dir()
     }

@@ -68,3 +68,16 @@ fn an_unfinished_file_that_is_deleted_under_a_running_driver_is_written_again() 
     driver.notify_checkpoint_complete(1).unwrap();
     assert_eq!(fs::read(only_file(out.path())).unwrap(), b"01");
 }
+
+#[test]
+fn a_file_that_another_run_has_finished_is_not_written_again() {
+    let ((channel, _dir), out) = (open(), tempdir().unwrap());
+    let mut driver = pending(&channel, out.path());
+    let unfinished = only_file(out.path());
+    let token = &unfinished.file_stem().unwrap().to_str().unwrap()[1..];
+    fs::rename(&unfinished, out.path().join(format!("{token}.log"))).unwrap();
+
+    driver.notify_checkpoint_complete(1).unwrap();
+    assert_eq!(fs::read(only_file(out.path())).unwrap(), b"01");
+    assert_eq!(channel.stats().events, 0);
+}
