@@ -53,21 +53,37 @@ fn a_full_channel_ends_it_with_status_4_and_the_counts() {
 #[test]
 fn it_and_flume_keep_each_other_out() {
     let scratch = holding(10);
-    let lock = File::create(scratch.path("f/data1/in_use.lock")).unwrap();
-    let as_flume = |operation| fcntl_lock(&lock, operation);
-    as_flume(FlockOperation::NonBlockingLockExclusive).unwrap();
-    scratch.run(IMPORT).exits(5, &["f/data1", &format!("process {}", std::process::id())]);
-    assert!(!scratch.path("ch").exists());
-    as_flume(FlockOperation::Unlock).unwrap();
+    let path = scratch.path("f/data1/in_use.lock");
+    let lock = File::create(&path).unwrap();
+    // Flume loses its lock as it starts, and only keeps the file open.
+    for operation in [FlockOperation::NonBlockingLockExclusive, FlockOperation::Unlock] {
+        fcntl_lock(&lock, operation).unwrap();
+        scratch.run(IMPORT).exits(5, &["f/data1", &format!("process {}", std::process::id())]);
+        assert!(!scratch.path("ch").exists());
+    }
+    drop(lock);
 
+    let _reader = File::open(&path).unwrap();
     let waiting = scratch.start(&format!("{IMPORT} --set capacity=5"));
     waiting.wait_for_note("waiting for room");
-    assert!(as_flume(FlockOperation::NonBlockingLockExclusive).is_err());
+    let lock = File::create(&path).unwrap();
+    assert!(fcntl_lock(&lock, FlockOperation::NonBlockingLockExclusive).is_err());
     // Where there was no file to lock, a Flume that starts is noticed.
     let late = File::create(scratch.path("late")).unwrap();
     fcntl_lock(&late, FlockOperation::NonBlockingLockExclusive).unwrap();
     fs::rename(scratch.path("late"), scratch.path("f/checkpoint/in_use.lock")).unwrap();
     waiting.finish().exits(5, &["f/checkpoint", "imported 5 events"]);
+}
+
+#[test]
+fn a_flume_that_removes_the_lock_file_and_starts_again_is_noticed() {
+    let scratch = holding(10);
+    scratch.write("f/checkpoint/in_use.lock", "");
+    let waiting = scratch.start(&format!("{IMPORT} --set capacity=5"));
+    waiting.wait_for_note("waiting for room");
+    fs::remove_file(scratch.path("f/checkpoint/in_use.lock")).unwrap();
+    let _flume = File::create(scratch.path("f/checkpoint/in_use.lock")).unwrap();
+    waiting.finish().exits(5, &["Flume was killed", "f/checkpoint is in use", "imported 5 events"]);
 }
 
 #[test]

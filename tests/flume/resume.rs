@@ -1,6 +1,9 @@
 //! Each event once: across interruptions, other channels, and a Flume that has run again.
 
+use std::path::Path;
+
 use file_channel::flume::Import;
+use file_channel::testing::SimDisk;
 use file_channel::{Channel, Error, MemoryChannel, Result};
 
 use crate::support::*;
@@ -104,6 +107,31 @@ fn a_change_that_hides_what_was_imported_is_refused_until_the_cursor_is_dropped(
         tx.commit().unwrap();
         flume.import_into(&channel).unwrap();
         assert_eq!(drain(&channel), list(left));
+    }
+}
+
+#[test]
+fn a_flume_that_cannot_be_seen_is_noticed_when_it_writes() {
+    let changes: [fn(&mut Flume); 2] = [Flume::roll, |flume| drop(flume.put_all([10]))];
+    for change in changes {
+        let (flume, _) = ten_events(1000);
+        let mut later = flume.clone();
+        change(&mut later);
+        let write = |disk: &SimDisk| {
+            for (name, bytes) in later.padded() {
+                disk.write_file(Path::new(THEIRS).join(name), &bytes).unwrap();
+            }
+        };
+        let (dirs, disk) = (flume.dirs(THEIRS), flume.simulate());
+        let during_replay = Import::prepare(&dirs, OURS, &options(&disk), |_, _| write(&disk));
+        assert!(matches!(during_replay, Err(Error::Locked { pid: None, .. })));
+
+        let (disk, channel) = (flume.simulate(), memory(4));
+        let mut import = Import::prepare(&dirs, OURS, &options(&disk), |_, _| ()).unwrap();
+        import.store_batch(&channel).unwrap();
+        write(&disk);
+        assert!(matches!(import.store_batch(&channel), Err(Error::Locked { pid: None, .. })));
+        assert_eq!(drain(&channel), list(0..4));
     }
 }
 

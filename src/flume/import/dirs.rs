@@ -1,14 +1,7 @@
-//! The directories of a Flume channel: keeping out of them, and keeping Flume out while they are read.
+//! The directories of a Flume channel: naming them, and keeping out of them.
 
-use std::fs::File;
-use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{FlockOperation, fcntl_lock};
-use rustix::io::Errno;
-use rustix::process::{Flock, FlockType, fcntl_getlk};
-
-use crate::error::IoContext;
 use crate::log::OpenPlan;
 use crate::{Error, Result};
 
@@ -36,7 +29,7 @@ impl FlumeDirs {
         Self { backup: Some(dir.into()), ..self }
     }
 
-    fn all(&self) -> impl Iterator<Item = &PathBuf> {
+    pub(super) fn all(&self) -> impl Iterator<Item = &PathBuf> {
         self.data.iter().chain([&self.checkpoint]).chain(&self.backup)
     }
 
@@ -80,49 +73,4 @@ fn real_path(path: &Path) -> PathBuf {
         real = real.canonicalize().unwrap_or(real);
     }
     real
-}
-
-/// Shared locks on Flume's lock files, which need only read access. Flume wants exclusive ones, so
-/// it cannot start while these are held.
-pub(super) struct Locks {
-    held: Vec<File>,
-    /// Flume removes its lock files when it exits normally.
-    absent: Vec<PathBuf>,
-}
-
-impl Locks {
-    pub fn take(dirs: &FlumeDirs) -> Result<Self> {
-        let mut locks = Self { held: Vec::new(), absent: dirs.all().cloned().collect() };
-        locks.renew().map(|()| locks)
-    }
-
-    /// Notices a Flume that has started where there was no file to lock.
-    pub fn renew(&mut self) -> Result<()> {
-        for index in (0..self.absent.len()).rev() {
-            if let Some(file) = lock(&self.absent[index])? {
-                self.held.push(file);
-                self.absent.remove(index);
-            }
-        }
-        Ok(())
-    }
-}
-
-fn lock(dir: &Path) -> Result<Option<File>> {
-    let path = dir.join("in_use.lock");
-    let file = match File::open(&path) {
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-            return Ok(None);
-        }
-        opened => opened.at("open", &path)?,
-    };
-    match fcntl_lock(&file, FlockOperation::NonBlockingLockShared) {
-        Ok(()) => Ok(Some(file)),
-        Err(Errno::AGAIN | Errno::ACCESS) => {
-            let holder = fcntl_getlk(&file, &Flock::from(FlockType::ReadLock)).ok().flatten();
-            let pid = holder.and_then(|lock| u32::try_from(lock.pid?.as_raw_nonzero().get()).ok());
-            Err(Error::Locked { dir: dir.to_owned(), pid })
-        }
-        Err(error) => Err(Error::io("lock", &path, error.into())),
-    }
 }

@@ -2,6 +2,7 @@
 
 mod bookmark;
 mod dirs;
+mod locks;
 
 use std::fmt;
 use std::path::Path;
@@ -9,7 +10,7 @@ use std::path::Path;
 pub use dirs::FlumeDirs;
 
 use self::bookmark::Bookmark;
-use self::dirs::Locks;
+use self::locks::Locks;
 use super::store::{Blocks, DataFiles, Findings, Pointer, queue, read_event};
 use crate::{Channel, Damage, Error, Event, FileOptions, Result, TornTail, Transaction};
 
@@ -92,7 +93,9 @@ impl Import {
         let mut findings = Findings::new(plan.settings.on_damage);
         let recovered = DataFiles::find(plan.disk, data_dirs, &mut findings).and_then(|files| {
             let (checkpoint, backup) = (&flume.checkpoint, flume.backup.as_deref());
-            Ok((queue::recover(&files, checkpoint, backup, &mut findings, progress)?, files))
+            let queue = queue::recover(&files, checkpoint, backup, &mut findings, progress);
+            files.check_unchanged()?;
+            Ok((queue?, files))
         });
         // What a Flume that started meanwhile was writing may have looked like damage.
         locks.renew()?;
@@ -123,9 +126,11 @@ impl Import {
     /// same channel each time.
     ///
     /// If an event is damaged or refused, those before it are stored. It may be called again after
-    /// an error, but after [`Error::CommitUnknown`] or [`Error::CursorConflict`] prepare anew.
+    /// an error, but after [`Error::CommitUnknown`], [`Error::CursorConflict`] or
+    /// [`Error::Locked`] prepare anew.
     pub fn store_batch(&mut self, channel: &dyn Channel) -> Result<bool> {
         self.locks.renew()?;
+        self.files.check_unchanged()?;
         let mut bookmark = match self.bookmark.take() {
             Some(bookmark) => bookmark,
             None => {

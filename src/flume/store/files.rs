@@ -64,13 +64,17 @@ pub(crate) struct DataFiles {
     pub disk: Arc<dyn Disk>,
     pub dirs: Vec<PathBuf>,
     pub by_id: BTreeMap<u32, DataFile>,
+    /// The newest file of each directory, which is the one that Flume appends to.
+    newest: Vec<u32>,
 }
 
 impl DataFiles {
     pub fn find(disk: Arc<dyn Disk>, dirs: Vec<PathBuf>, findings: &mut Findings) -> Result<Self> {
-        let mut by_id = BTreeMap::new();
+        let (mut by_id, mut newest) = (BTreeMap::new(), Vec::new());
         for (index, dir) in dirs.iter().enumerate() {
-            for id in list(&*disk, dir, findings)? {
+            let ids = list(&*disk, dir, findings)?;
+            newest.extend(ids.last());
+            for id in ids {
                 let file = examine(&*disk, id, dir.join(format!("log-{id}")), index, findings)?;
                 if let Some(twin) = by_id.insert(id, file) {
                     let reason = format!(
@@ -86,7 +90,28 @@ impl DataFiles {
             let reason = "there is no data file such as log-1. Name the channel's dataDirs".into();
             return Err(Error::CannotImport { path: dirs[0].clone(), reason });
         }
-        Ok(Self { disk, dirs, by_id })
+        Ok(Self { disk, dirs, by_id, newest })
+    }
+
+    /// Notices a Flume that has appended a record, or begun a file, since the files were found.
+    /// That is the only sign of one whose process cannot be seen from here.
+    pub fn check_unchanged(&self) -> Result<()> {
+        let in_use = |dir: &Path| Err(Error::Locked { dir: dir.to_owned(), pid: None });
+        let next = self.by_id.keys().last().map_or(0, |newest| u64::from(*newest)) + 1;
+        for dir in &self.dirs {
+            if open_if_present(&*self.disk, &dir.join(format!("log-{next}")))?.is_some() {
+                return in_use(dir);
+            }
+        }
+        for file in self.newest.iter().map(|id| &self.by_id[id]) {
+            let mut after = [FILLER];
+            let handle = self.disk.open(&file.path, OpenMode::Read).at("open", &file.path)?;
+            handle.read_full_at(&mut after, file.written).at("read", &file.path)?;
+            if after != [FILLER] {
+                return in_use(&self.dirs[file.dir]);
+            }
+        }
+        Ok(())
     }
 
     /// Where a file that is missing might have been.

@@ -1,0 +1,103 @@
+//! Noticing a Flume that is running, and keeping one from starting.
+//!
+//! Flume's lock only keeps it from starting. It then tests the lock through a second descriptor and
+//! closes that, which releases an `fcntl` lock. What remains is the first descriptor, still open.
+
+use std::collections::HashMap;
+use std::fs::{self, File, Metadata};
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{FlockOperation, fcntl_lock};
+use rustix::io::Errno;
+use rustix::process::{Flock, FlockType, fcntl_getlk};
+
+use super::FlumeDirs;
+use crate::error::IoContext;
+use crate::{Error, Result};
+
+const LOCK_FILE: &str = "in_use.lock";
+
+/// A device and an inode.
+type FileId = (u64, u64);
+
+/// Shared locks on Flume's lock files, which need only read access. Flume wants exclusive ones, so
+/// it cannot start while these are held.
+pub(super) struct Locks(Vec<(PathBuf, Option<(File, FileId)>)>);
+
+impl Locks {
+    pub fn take(dirs: &FlumeDirs) -> Result<Self> {
+        let mut locks = Self(dirs.all().map(|dir| (dir.clone(), None)).collect());
+        locks.renew()?;
+        if let Some((dir, _)) = locks.0.iter().find(|(_, held)| held.is_some()) {
+            tracing::warn!(
+                "{} is still there, so Flume was killed, or runs unseen as another user or in \
+                 another container. If it runs, it will deliver these events too",
+                dir.join(LOCK_FILE).display()
+            );
+        }
+        Ok(locks)
+    }
+
+    /// Notices a Flume that has started with new lock files. It removes them whenever it exits
+    /// normally, even after failing to lock them.
+    pub fn renew(&mut self) -> Result<()> {
+        let mut writers = None;
+        for (dir, held) in &mut self.0 {
+            let current = fs::metadata(dir.join(LOCK_FILE)).ok().as_ref().map(file_id);
+            if held.as_ref().is_some_and(|(_, id)| current == Some(*id)) {
+                continue;
+            }
+            let Some(file) = lock(dir)? else { continue };
+            let id = file_id(&file.metadata().at("read", &dir.join(LOCK_FILE))?);
+            if let Some(pid) = writers.get_or_insert_with(lock_file_writers).get(&id) {
+                return Err(Error::Locked { dir: dir.clone(), pid: Some(*pid) });
+            }
+            *held = Some((file, id));
+        }
+        Ok(())
+    }
+}
+
+fn file_id(metadata: &Metadata) -> FileId {
+    (metadata.dev(), metadata.ino())
+}
+
+/// The lock files that are open for writing, and in which process, as far as `/proc` shows them.
+fn lock_file_writers() -> HashMap<FileId, u32> {
+    let list = |dir: &Path| fs::read_dir(dir).into_iter().flatten().flatten();
+    let written = |link: &Path| {
+        // The name comes first, since a look at a file on a dead mount can hang.
+        fs::read_link(link).ok().filter(|target| target.ends_with(LOCK_FILE))?;
+        // The link's own mode tells how the file was opened. Other imports only read it.
+        fs::symlink_metadata(link).ok().filter(|link| link.mode() & 0o200 != 0)?;
+        fs::metadata(link).ok().as_ref().map(file_id)
+    };
+    let mut writers = HashMap::new();
+    for process in list(Path::new("/proc")) {
+        let Ok(pid) = process.file_name().to_string_lossy().parse() else { continue };
+        let links = list(&process.path().join("fd"));
+        writers.extend(links.filter_map(|link| Some((written(&link.path())?, pid))));
+    }
+    writers
+}
+
+fn lock(dir: &Path) -> Result<Option<File>> {
+    let path = dir.join(LOCK_FILE);
+    let file = match File::open(&path) {
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            return Ok(None);
+        }
+        opened => opened.at("open", &path)?,
+    };
+    match fcntl_lock(&file, FlockOperation::NonBlockingLockShared) {
+        Ok(()) => Ok(Some(file)),
+        Err(Errno::AGAIN | Errno::ACCESS) => {
+            let holder = fcntl_getlk(&file, &Flock::from(FlockType::ReadLock)).ok().flatten();
+            let pid = holder.and_then(|lock| u32::try_from(lock.pid?.as_raw_nonzero().get()).ok());
+            Err(Error::Locked { dir: dir.to_owned(), pid })
+        }
+        Err(error) => Err(Error::io("lock", &path, error.into())),
+    }
+}
