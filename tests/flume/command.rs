@@ -125,6 +125,19 @@ fn wrong_directories_are_named() {
 }
 
 #[test]
+fn a_lost_file_is_reported_even_if_no_older_one_is_needed() {
+    let (scratch, mut flume) = (Scratch::new(), Flume::start(2, 1000));
+    flume.checkpoint(&[], &[], &[]);
+    for number in 0..2 {
+        flume.roll();
+        flume.put_all([number]);
+    }
+    flume.files.retain(|name, _| !name.contains("log-3") && !name.contains("log-4"));
+    flume.save(&scratch.path("f"));
+    assert_eq!(scratch.run(IMPORT).exits(0, &["there is no log-3"]).text(), "imported 1 event\n");
+}
+
+#[test]
 fn on_damage_is_read_from_the_channels_settings() {
     let scratch = holding(10);
     let mut log = fs::read(scratch.path("f/data1/log-2")).unwrap();

@@ -187,11 +187,14 @@ fn check_files(files: &DataFiles, queue: &[Pointer], findings: &mut Findings) ->
         let problem = "the queue needs it, and it is in none of the data directories named";
         findings.damaged(&files.path_of_missing(*id), 0, 0, problem)?;
     }
-    // Flume deletes no file that is newer than one that it needs.
-    let newer = || files.by_id.keys().filter(|id| needed.first().is_some_and(|it| it <= *id));
+    // Flume deletes the oldest files of each directory, and none that is newer than one it needs.
+    let oldest: HashMap<_, _> = files.by_id.values().rev().map(|it| (it.dir, it.id)).collect();
+    let kept_from = oldest.values().max().into_iter().chain(needed.first()).min();
+    let newer = || files.by_id.keys().filter(|id| kept_from <= Some(id));
     if let Some((before, _)) = newer().zip(newer().skip(1)).find(|(a, b)| **a + 1 < **b) {
         tracing::warn!(
-            "there is no log-{}. If the channel has more data directories, their events are left out",
+            "there is no log-{}. If it is lost, or in a data directory that was not named, its \
+             events are left out",
             before + 1
         );
     }
