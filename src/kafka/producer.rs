@@ -1,6 +1,7 @@
 //! A producer that accounts for every record, since a commit does not.
 
 use std::collections::BTreeMap;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use rdkafka::config::RDKafkaLogLevel;
@@ -17,6 +18,8 @@ use crate::{Error, Event, Result};
 
 /// rdkafka's own flush looks every 100 ms, which would bound a sink to ten batches a second.
 const POLL: Duration = Duration::from_micros(200);
+/// Lets librdkafka's own time-out come first, since its error says more.
+const GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 struct Reports {
@@ -66,7 +69,7 @@ fn is_rejection(error: &KafkaError) -> bool {
 }
 
 pub(super) struct Producer {
-    client: BaseProducer<Reports>,
+    client: Arc<BaseProducer<Reports>>,
     topic: Topic,
     pub is_transactional: bool,
     sent: u64,
@@ -76,12 +79,17 @@ impl Producer {
     /// With a transactional id, this fences every earlier producer of that id and settles its last
     /// transaction.
     pub fn connect(topic: &Topic, transactional_id: Option<&str>) -> Result<Self> {
-        // Java clients put a key in the same partition as this partitioner does.
-        let defaults =
-            [("partitioner", "murmur2_random"), ("linger.ms", "1"), ("retry.backoff.ms", "10")];
+        let defaults = [
+            // Java clients put a key in the same partition as this partitioner does.
+            ("partitioner", "murmur2_random"),
+            ("linger.ms", "1"),
+            ("retry.backoff.ms", "10"),
+            // An outage brings a new producer anyway, and a second bootstrap strands `add_offsets`.
+            ("metadata.recovery.strategy", "none"),
+        ];
         let mut fixed = vec![("enable.idempotence", "true")];
         fixed.extend(transactional_id.map(|id| ("transactional.id", id)));
-        let client = topic.connect(Reports::default(), &defaults, &fixed)?;
+        let client = Arc::new(topic.connect(Reports::default(), &defaults, &fixed)?);
         let is_transactional = transactional_id.is_some();
         let producer = Self { client, topic: topic.clone(), is_transactional, sent: 0 };
 
@@ -146,14 +154,25 @@ impl Producer {
         self.reports().tally.lock().ends.clone().into_iter().collect()
     }
 
-    /// Makes `group`'s offsets part of the transaction.
-    pub fn add_offsets(&self, offsets: &TopicPartitionList, group: &Consumer) -> Result<()> {
+    /// Makes `group`'s offsets part of the transaction. After an error this producer must not be
+    /// used again.
+    ///
+    /// librdkafka ignores the time-out while it waits for the group's coordinator, and may wait for
+    /// good (its issues 5456 and 5511). So the call gets a thread that can be left behind. That
+    /// commits nothing, and the next producer fences it.
+    pub fn add_offsets(&self, offsets: TopicPartitionList, group: &Consumer) -> Result<()> {
         let group =
             group.group_metadata().ok_or_else(|| Error::invalid("the consumer has no group"))?;
-        let add = |client: &BaseProducer<Reports>| {
-            client.send_offsets_to_transaction(offsets, &group, self.topic.timeout)
-        };
-        self.in_transaction("mark a transaction on", add)
+        let (client, timeout) = (Arc::clone(&self.client), self.topic.timeout);
+        let (answer, answered) = mpsc::channel();
+        let add =
+            move || answer.send(client.send_offsets_to_transaction(&offsets, &group, timeout));
+        let started = std::thread::Builder::new().name("kafka-marker".into()).spawn(add);
+        started.map_err(|cause| Error::io("start a thread for", &self.topic.name, cause))?;
+        self.in_transaction("mark a transaction on", |_| {
+            let timed_out = Err(KafkaError::ConsumerCommit(RDKafkaErrorCode::OperationTimedOut));
+            answered.recv_timeout(timeout + GRACE).unwrap_or(timed_out)
+        })
     }
 
     /// After an error the outcome is unknown, and this producer must not be used again.

@@ -112,7 +112,7 @@ impl KafkaSink {
         entry.set_metadata(token);
         entry.set_offset(Offset::Offset(0)).map_err(|error| Error::invalid(error.to_string()))?;
         self.produce(|producer, group| match group {
-            Some(group) if producer.is_transactional => producer.add_offsets(&offsets, group),
+            Some(group) if producer.is_transactional => producer.add_offsets(offsets, group),
             _ => Ok(()),
         })
     }

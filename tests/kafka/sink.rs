@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 use file_channel::kafka::{KafkaSink, Topic};
 use file_channel::sink::{CoordinatedDriver, Driver, DriverOptions};
 use file_channel::{Channel, Error, Event, FileChannel, Transaction};
+use rdkafka::mocking::{MockCluster, MockCoordinator};
 use rustix::process::{Signal, getpid, kill_process};
 
 use crate::cluster::{LONG, free_ports};
-use crate::support::{PROGRAM, Running, Scratch, log_lines};
+use crate::support::{PROGRAM, Running, Scratch, log_lines, wait_until};
 use crate::{CLUSTER, cluster};
 
 impl Scratch {
@@ -98,6 +99,29 @@ fn a_sink_that_stays_down_past_the_transaction_time_out_loses_nothing() {
     assert_eq!(cluster.committed("late"), log_lines(0..10));
     scratch.run(&sink).ok();
     assert_eq!(cluster.committed("late"), log_lines(0..30));
+}
+
+/// librdkafka's mock cluster, because one broker must be down while another is up.
+#[test]
+fn a_lost_group_coordinator_is_an_outage_and_not_a_hang() {
+    let (cluster, scratch) = (MockCluster::new(2).unwrap(), Scratch::holding(log_lines(0..2)));
+    cluster.create_topic("logs", 1, 1).unwrap();
+    cluster.partition_leader("logs", 0, Some(1)).unwrap();
+    cluster.coordinator(MockCoordinator::Transaction("file-channel-a".into()), 1).unwrap();
+    cluster.coordinator(MockCoordinator::Group("file-channel-a".into()), 2).unwrap();
+    let topic = Topic::new(cluster.bootstrap_servers(), "logs").timeout(Duration::from_secs(5));
+    let (channel, sink) = (scratch.open(), KafkaSink::new(topic, "a"));
+    let mut driver = Driver::new(&channel, sink, DriverOptions::new("kafka")).unwrap();
+    assert_eq!(driver.deliver(1, Duration::ZERO).unwrap(), 1);
+
+    cluster.broker_down(2).unwrap();
+    let attempt = std::thread::spawn(move || (driver.deliver(1, Duration::ZERO), driver));
+    wait_until("the sink to give up", || attempt.is_finished());
+    let (outcome, mut driver) = attempt.join().unwrap();
+    assert!(matches!(outcome, Err(Error::SinkUnavailable { .. })), "{outcome:?}");
+
+    cluster.broker_up(2).unwrap();
+    assert_eq!(driver.drain().unwrap(), 1);
 }
 
 fn coordinated(address: &str, dir: &Path) -> (FileChannel, CoordinatedDriver<KafkaSink>) {
