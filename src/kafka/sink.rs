@@ -140,6 +140,17 @@ impl KafkaSink {
     }
 }
 
+fn first_marker(doubt: &InDoubt) -> String {
+    format!("{}-start", doubt.channel)
+}
+
+/// Whether `marker` is from before the channel's last batch. No successor writes such a one, but it
+/// still shows while a broker that has restarted is completing the last commit.
+fn is_behind(marker: &str, doubt: &InDoubt) -> bool {
+    let is_earlier = |last: &String| marker.starts_with(&doubt.channel) && marker < last.as_str();
+    marker == first_marker(doubt) || doubt.last_token.as_ref().is_some_and(is_earlier)
+}
+
 /// What will not pass by itself must stop the driver, not make it retry.
 fn escalate(error: Error) -> Error {
     match error {
@@ -191,11 +202,12 @@ impl TwoPhaseCommitSink for KafkaSink {
         if doubt.semantic != Semantic::ExactlyOnce && doubt.batches.is_empty() {
             return self.reconnect(false).map(|()| Vec::new());
         }
-        let last = doubt.last_token.clone().unwrap_or_else(|| format!("{}-start", doubt.channel));
+        let last = doubt.last_token.clone().unwrap_or_else(|| first_marker(doubt));
         if self.marked.is_some() {
             // An outage may have hidden that a successor took over, and it must be left alone.
             self.check_not_fenced()?;
             let marker = self.read_marker("read_uncommitted")?;
+            let marker = marker.filter(|marker| !is_behind(marker, doubt));
             self.check_own(marker.as_ref(), &last, doubt)?;
         }
         self.reconnect(true)?;
@@ -234,5 +246,25 @@ impl fmt::Debug for KafkaSink {
             .field("topic", &self.topic)
             .field("id", &self.id)
             .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_earlier_marker_of_the_same_channel_is_behind() {
+        let doubt = |last_token: Option<&str>| InDoubt {
+            channel: "bb".into(),
+            driver: "kafka".into(),
+            semantic: Semantic::ExactlyOnce,
+            last_token: last_token.map(Into::into),
+            batches: Vec::new(),
+        };
+        let markers = ["bb-start", "bb-01-f", "bb-21-0", "bb-41-0", "aa-01-0"];
+        let behind = |last| markers.map(|marker| is_behind(marker, &doubt(last)));
+        assert_eq!(behind(Some("bb-21-0")), [true, true, false, false, false]);
+        assert_eq!(behind(None), [true, false, false, false, false]);
     }
 }
