@@ -106,6 +106,11 @@ impl KafkaSink {
         marker.map_err(escalate)
     }
 
+    /// The marker as it shows without waiting, unless it is out of date.
+    fn glance_at_marker(&mut self, doubt: &InDoubt) -> Result<Option<String>> {
+        Ok(self.read_marker("read_uncommitted")?.filter(|marker| !is_behind(marker, doubt)))
+    }
+
     fn add_marker(&mut self, token: &str) -> Result<()> {
         let mut offsets = TopicPartitionList::new();
         let mut entry = offsets.add_partition(&self.topic.name, 0);
@@ -206,12 +211,22 @@ impl TwoPhaseCommitSink for KafkaSink {
         if self.marked.is_some() {
             // An outage may have hidden that a successor took over, and it must be left alone.
             self.check_not_fenced()?;
-            let marker = self.read_marker("read_uncommitted")?;
-            let marker = marker.filter(|marker| !is_behind(marker, doubt));
+            let marker = self.glance_at_marker(doubt)?;
             self.check_own(marker.as_ref(), &last, doubt)?;
         }
         self.reconnect(true)?;
-        let marker = self.read_marker("read_committed")?;
+        let marker = match self.read_marker("read_committed") {
+            // A broker that was killed can leave the marker pending for good, until it is written
+            // again. That is safe only if no batch's fate depends on it.
+            Err(error @ Error::Kafka { .. }) if doubt.batches.is_empty() => {
+                let marker = self.glance_at_marker(doubt)?;
+                tracing::warn!(
+                    "{error}. No batch is in doubt, so the sink goes on without waiting"
+                );
+                marker
+            }
+            settled => settled?,
+        };
         self.check_own(marker.as_ref(), &last, doubt)?;
 
         if let (None, Some(batch)) = (&marker, doubt.batches.first()) {

@@ -5,7 +5,10 @@ use std::time::{Duration, Instant};
 use file_channel::kafka::{KafkaSink, Topic};
 use file_channel::sink::{CoordinatedDriver, Driver, DriverOptions};
 use file_channel::{Channel, Error, Event, FileChannel, Transaction};
+use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::mocking::{MockCluster, MockCoordinator};
+use rdkafka::producer::{BaseProducer, Producer};
+use rdkafka::{Offset, TopicPartitionList};
 use rustix::process::{Signal, getpid, kill_process};
 
 use crate::cluster::{LONG, free_ports};
@@ -99,6 +102,33 @@ fn a_sink_that_stays_down_past_the_transaction_time_out_loses_nothing() {
     assert_eq!(cluster.committed("late"), log_lines(0..10));
     scratch.run(&sink).ok();
     assert_eq!(cluster.committed("late"), log_lines(0..30));
+}
+
+#[test]
+fn a_marker_that_stays_pending_holds_up_only_a_batch_in_doubt() {
+    let cluster = cluster();
+    cluster.create_topic("pending", 1, &[]);
+    let scratch = Scratch::holding(log_lines(0..30));
+    let sink = cluster.command("sink", "pending", "--batch 10 --id pending");
+    scratch.kill_at(&sink, "fdatasync", 4);
+
+    let group: BaseConsumer =
+        cluster.config().set("group.id", "file-channel-pending").create().unwrap();
+    let mut config = cluster.config();
+    config.set("transactional.id", "unending").set("transaction.timeout.ms", "600000");
+    let (other, mut offsets): (BaseProducer, _) =
+        (config.create().unwrap(), TopicPartitionList::new());
+    offsets.add_partition_offset("pending", 0, Offset::Offset(0)).unwrap();
+    other.init_transactions(LONG).and_then(|()| other.begin_transaction()).unwrap();
+    other.send_offsets_to_transaction(&offsets, &group.group_metadata().unwrap(), LONG).unwrap();
+
+    let impatient = sink.replace("90s", "10s");
+    scratch.run(&impatient).exits(1, &["cannot read the marker"]);
+    let xid = scratch.status()["prepared"][0]["xid"].as_str().unwrap().to_owned();
+    scratch.run(&format!("resolve ch {xid} --rollback --apply")).ok();
+    scratch.run(&impatient).exits(0, &["No batch is in doubt"]);
+    assert_eq!(cluster.committed("pending"), log_lines(0..30));
+    other.abort_transaction(LONG).unwrap();
 }
 
 /// librdkafka's mock cluster, because one broker must be down while another is up.
