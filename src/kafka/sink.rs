@@ -225,6 +225,13 @@ impl TwoPhaseCommitSink for KafkaSink {
                 );
                 marker
             }
+            Err(Error::Kafka { reason, is_transient }) => {
+                let reason = format!(
+                    "{reason}. If that lasts while the brokers are up, look for the prepared batch \
+                     in the topic, and decide with `file-channel resolve`"
+                );
+                return Err(Error::Kafka { reason, is_transient });
+            }
             settled => settled?,
         };
         self.check_own(marker.as_ref(), &last, doubt)?;

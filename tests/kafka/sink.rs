@@ -9,7 +9,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::mocking::{MockCluster, MockCoordinator};
 use rdkafka::producer::{BaseProducer, Producer};
 use rdkafka::{Offset, TopicPartitionList};
-use rustix::process::{Signal, getpid, kill_process};
+use rustix::process::{Pid, Signal, getpid, kill_process};
 
 use crate::cluster::{LONG, free_ports};
 use crate::support::{PROGRAM, Running, Scratch, log_lines, wait_until};
@@ -71,7 +71,16 @@ fn kills_on_each_side_of_the_commit_and_a_broker_restart_deliver_every_event_onc
         let mut running = scratch.start(&sink.replace("90s", "10s"));
         if round == 4 {
             running = scratch.after_progress(running);
-            cluster.after(|script| writeln!(script, "restart").unwrap());
+            // Killed inside a commit, Kafka 4.4 can leave the marker pending, which needs a person.
+            // So the sink is held still until the broker has finished what it was asked.
+            let pid = Pid::from_raw(running.pid() as i32).unwrap();
+            kill_process(pid, Signal::STOP).unwrap();
+            std::thread::sleep(Duration::from_millis(500));
+            cluster.after(|script| {
+                writeln!(script, "restart").unwrap();
+                std::thread::sleep(Duration::from_millis(500));
+                kill_process(pid, Signal::CONT).unwrap();
+            });
         }
         running = scratch.after_progress(running);
         std::thread::sleep(Duration::from_millis(rng.u64(..30)));
@@ -123,7 +132,7 @@ fn a_marker_that_stays_pending_holds_up_only_a_batch_in_doubt() {
     other.send_offsets_to_transaction(&offsets, &group.group_metadata().unwrap(), LONG).unwrap();
 
     let impatient = sink.replace("90s", "10s");
-    scratch.run(&impatient).exits(1, &["cannot read the marker"]);
+    scratch.run(&impatient).exits(1, &["cannot read the marker", "resolve"]);
     let xid = scratch.status()["prepared"][0]["xid"].as_str().unwrap().to_owned();
     scratch.run(&format!("resolve ch {xid} --rollback --apply")).ok();
     scratch.run(&impatient).exits(0, &["No batch is in doubt"]);
