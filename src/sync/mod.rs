@@ -1,5 +1,8 @@
 //! Locks and threads come through here, so that the thread-schedule tests can swap them.
 
+#[cfg(not(shuttle))]
+mod condvar;
+mod mutex;
 #[cfg(shuttle)]
 mod scheduled;
 
@@ -7,14 +10,16 @@ use std::time::Duration;
 #[cfg(not(shuttle))]
 use std::time::Instant;
 
+pub(crate) use mutex::{Mutex, MutexGuard};
 #[cfg(not(shuttle))]
 pub(crate) use {
-    parking_lot::{Condvar, Mutex, MutexGuard, RwLock},
+    condvar::Condvar,
+    parking_lot::RwLock,
     std::{thread, thread_local},
 };
 #[cfg(shuttle)]
 pub(crate) use {
-    scheduled::{Condvar, Instant, Latch, Mutex, MutexGuard, RwLock},
+    scheduled::{Condvar, Instant, Latch, RwLock},
     shuttle::{thread, thread_local},
 };
 
@@ -56,7 +61,7 @@ impl Deadline {
         match self.remaining().min(at_most) {
             Duration::ZERO => return false,
             Duration::MAX => signal.wait(guard),
-            wait => _ = signal.wait_for(guard, wait),
+            wait => signal.wait_for(guard, wait),
         }
         true
     }

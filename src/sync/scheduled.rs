@@ -1,15 +1,17 @@
-//! The part of `parking_lot` that the engine uses, on top of shuttle, which picks the thread to run.
+//! The engine's waits and locks on top of shuttle, which picks the thread to run.
 //!
 //! Time is simulated too, so that a schedule can be replayed: it passes only when a wait times out.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
-use std::ops::{Deref, DerefMut};
+
 use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
 use shuttle::rand::Rng;
 use shuttle::sync::{self as inner, mpsc};
+
+use super::{Mutex, MutexGuard};
 
 /// A wait up to this long times out whenever the schedule chooses. A longer one never does.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(1);
@@ -40,53 +42,6 @@ impl Instant {
     }
 }
 
-#[derive(Debug, Default)]
-pub(crate) struct Mutex<T>(inner::Mutex<T>);
-
-pub(crate) struct MutexGuard<'a, T> {
-    mutex: &'a Mutex<T>,
-    /// `None` only within [`unlocked`](Self::unlocked).
-    held: Option<inner::MutexGuard<'a, T>>,
-}
-
-impl<T> Mutex<T> {
-    pub fn new(value: T) -> Self {
-        Self(inner::Mutex::new(value))
-    }
-
-    pub fn lock(&self) -> MutexGuard<'_, T> {
-        let held = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        MutexGuard { mutex: self, held: Some(held) }
-    }
-
-    pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
-        Some(MutexGuard { mutex: self, held: Some(self.0.try_lock().ok()?) })
-    }
-}
-
-impl<T> MutexGuard<'_, T> {
-    pub fn unlocked<R>(guard: &mut Self, work: impl FnOnce() -> R) -> R {
-        guard.held = None;
-        let result = work();
-        *guard = guard.mutex.lock();
-        result
-    }
-}
-
-impl<T> Deref for MutexGuard<'_, T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        self.held.as_ref().expect("a usable guard holds its lock")
-    }
-}
-
-impl<T> DerefMut for MutexGuard<'_, T> {
-    fn deref_mut(&mut self) -> &mut T {
-        self.held.as_mut().expect("a usable guard holds its lock")
-    }
-}
-
 pub(crate) struct RwLock<T>(inner::RwLock<T>);
 
 impl<T> RwLock<T> {
@@ -114,7 +69,7 @@ pub(crate) struct Condvar {
 }
 
 #[derive(PartialEq, Eq)]
-pub(crate) enum Wakeup {
+enum Wakeup {
     Notified,
     TimedOut,
 }
@@ -138,7 +93,7 @@ impl Condvar {
         self.wait_for(guard, Duration::MAX);
     }
 
-    pub fn wait_for<T>(&self, guard: &mut MutexGuard<'_, T>, wait: Duration) -> Wakeup {
+    pub fn wait_for<T>(&self, guard: &mut MutexGuard<'_, T>, wait: Duration) {
         let (waiter, wakeups) = mpsc::channel();
         let waiter = Arc::new(waiter);
         self.waiters.lock().push_back(waiter.clone());
@@ -153,8 +108,7 @@ impl Condvar {
                 let ticks = wait.as_nanos().div_ceil(u128::from(TICK_MS) * 1_000_000) as u64;
                 NOW.set(NOW.get().max(started + Duration::from_millis(ticks * TICK_MS)));
             }
-            wakeup
-        })
+        });
     }
 }
 

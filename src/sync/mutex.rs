@@ -1,0 +1,66 @@
+//! A mutex with `parking_lot`'s interface, on that of `std`.
+//!
+//! A contended `parking_lot` mutex yields the processor before it sleeps. On a busy machine that
+//! gives away a whole time slice, which halves the rate of group commit.
+
+use std::ops::{Deref, DerefMut};
+#[cfg(not(shuttle))]
+use std::sync as inner;
+use std::sync::{PoisonError, TryLockError};
+
+#[cfg(shuttle)]
+use shuttle::sync as inner;
+
+pub(super) const HELD: &str = "a usable guard holds its lock";
+
+#[derive(Debug, Default)]
+pub(crate) struct Mutex<T>(inner::Mutex<T>);
+
+pub(crate) struct MutexGuard<'a, T> {
+    mutex: &'a Mutex<T>,
+    /// `None` only during a wait, or within [`unlocked`](Self::unlocked).
+    pub(super) held: Option<inner::MutexGuard<'a, T>>,
+}
+
+impl<T> Mutex<T> {
+    pub fn new(value: T) -> Self {
+        Self(inner::Mutex::new(value))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, T> {
+        let held = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        MutexGuard { mutex: self, held: Some(held) }
+    }
+
+    pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
+        let held = match self.0.try_lock() {
+            Ok(held) => held,
+            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+            Err(TryLockError::WouldBlock) => return None,
+        };
+        Some(MutexGuard { mutex: self, held: Some(held) })
+    }
+}
+
+impl<T> MutexGuard<'_, T> {
+    pub fn unlocked<R>(guard: &mut Self, work: impl FnOnce() -> R) -> R {
+        guard.held = None;
+        let result = work();
+        *guard = guard.mutex.lock();
+        result
+    }
+}
+
+impl<T> Deref for MutexGuard<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.held.as_ref().expect(HELD)
+    }
+}
+
+impl<T> DerefMut for MutexGuard<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        self.held.as_mut().expect(HELD)
+    }
+}
