@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 use arbitrary::Arbitrary;
 use file_channel::flume::{FlumeDirs, Import, ImportReport};
 use file_channel::testing::SimDisk;
-use file_channel::{Channel, Error, MemoryChannel, Result, Take, Transaction};
+use file_channel::{Channel, Error, MemoryChannel, Result, Take};
 use file_channel_fuzz::forge::Edit;
 use file_channel_fuzz::{DIR, options};
 
