@@ -23,7 +23,10 @@ enum Value {
 
 libfuzzer_sys::fuzz_target!(init: assert!(flume_config(SAMPLE)), |input: Input| {
     let (values, edits) = match input {
-        Input::Raw(bytes) => return drop(flume_config(&bytes)),
+        Input::Raw(bytes) => {
+            flume_config(&bytes);
+            return;
+        }
         Input::Edited { values, edits } => (values, edits),
     };
     let lines = str::from_utf8(SAMPLE).unwrap().lines();
