@@ -12,7 +12,6 @@ use bytes::Bytes;
 use super::nonblocking::Workers;
 use super::owned::OwnedTransaction;
 use super::{FileBackedTransaction, FileOptions};
-
 use crate::log::{Log, OpenPlan};
 use crate::sync::{Mutex, RwLock};
 use crate::thread_bound::ThreadBound;

@@ -18,10 +18,12 @@ impl<F: Fn(Event) -> Option<Event> + Send + Sync> Interceptor for F {
 
 /// Sets the header `timestamp` to the milliseconds since 1970, replacing any that is there.
 pub fn timestamp() -> impl Interceptor {
-    |event: Event| {
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        Some(event.with_header("timestamp", now.as_millis().to_string()))
-    }
+    |event: Event| Some(with_time(event, "timestamp"))
+}
+
+pub(crate) fn with_time(event: Event, header: &str) -> Event {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    event.with_header(header, now.as_millis().to_string())
 }
 
 /// Sets a header on the events that lack it.

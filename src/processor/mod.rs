@@ -26,6 +26,7 @@ mod selector;
 
 use std::fmt;
 
+pub(crate) use interceptor::with_time;
 pub use interceptor::{Interceptor, filter, static_header, timestamp};
 pub use selector::{LoadBalancing, Multiplexing, Replicating, Route, Selector};
 

@@ -4,7 +4,6 @@
 
 use std::cell::Cell;
 use std::collections::VecDeque;
-
 use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 

@@ -1,10 +1,10 @@
 //! Flume's `timestamp`, `host` and `static` interceptors, which each set one header.
 
 use std::net::ToSocketAddrs;
-use std::time::SystemTime;
 
 use super::keys::{Keys, Verdict, is_type};
 use crate::Event;
+use crate::processor::with_time;
 
 #[derive(Debug, Clone)]
 pub(super) struct Stamp {
@@ -69,10 +69,7 @@ impl Stamp {
         };
         move |event| match (&value, &fixed) {
             _ if preserves_existing && event.header(&header).is_some() => event,
-            (Value::Time, _) => {
-                let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-                event.with_header(&header, now.as_millis().to_string())
-            }
+            (Value::Time, _) => with_time(event, &header),
             (_, Some(text)) => event.with_header(&header, text),
             (_, None) => event,
         }
