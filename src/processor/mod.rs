@@ -37,7 +37,7 @@ use crate::sync::Mutex;
 use crate::{Channel, Error, Event, Result};
 
 /// A decision lists the channels that it concerns, and must fit in a cursor.
-const MAX_CHANNELS: usize = 128;
+pub(crate) const MAX_CHANNELS: usize = 128;
 
 /// Puts a source's events into its channels. Threads may share one, and several may share channels.
 pub struct ChannelProcessor {

@@ -8,10 +8,8 @@ use std::sync::Arc;
 use super::channel::ChannelConfig;
 use super::keys::{Finding, Keys, Verdict};
 use super::source::SourceConfig;
+use crate::processor::MAX_CHANNELS;
 use crate::{Channel, ChannelProcessor, Result};
-
-/// As many as one processor can have.
-const MAX_CHANNELS: usize = 128;
 
 #[derive(Debug)]
 pub(super) struct AgentConfig {
