@@ -6,6 +6,8 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+const REOPEN: &str = "Reopen the channel: call reopen_if_failed(), or run the command again";
+
 /// The result of a channel operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -165,6 +167,37 @@ pub enum Error {
     #[error("the channel is closed: open it again and begin a new transaction")]
     Closed,
 
+    /// This process was forked after the channel had been opened. The handle is its parent's.
+    #[error(
+        "{} was opened before this process was forked: open it in the child, \
+         as a SharedChannel if the parent keeps it open too",
+        dir.display()
+    )]
+    Forked {
+        /// The channel's directory.
+        dir: PathBuf,
+    },
+
+    /// While the channel was open, the file that it writes was removed or replaced, or a reopen
+    /// found another channel in its directory's place. Merely renaming the directory is no error:
+    /// an open channel goes on working in it.
+    #[error(
+        "{} was removed or replaced while the channel was open: \
+         open the channel where it is now",
+        path.display()
+    )]
+    Moved {
+        /// The file or directory.
+        path: PathBuf,
+    },
+
+    /// The crate has a bug, or code that it called has panicked.
+    #[error("internal error: {reason}")]
+    Internal {
+        /// What went wrong.
+        reason: String,
+    },
+
     /// Stored bytes are damaged or missing.
     #[error(
         "{} is damaged at offset {offset}: {problem}; {}. \
@@ -184,8 +217,9 @@ pub enum Error {
     },
 
     /// A write or sync failed during the commit: all of it counts, or none. The channel refuses
-    /// further writes until it is reopened; a cursor in the transaction then tells which.
-    #[error("the commit may or may not have been stored: {cause}. Reopen the channel")]
+    /// further writes until [`reopen_if_failed`](crate::FileChannel::reopen_if_failed); a cursor
+    /// in the transaction then tells which.
+    #[error("the commit may or may not have been stored: {cause}. {REOPEN}")]
     CommitUnknown {
         /// The failure.
         cause: Arc<Error>,
@@ -212,8 +246,9 @@ pub enum Error {
         advice: &'static str,
     },
 
-    /// An earlier write or sync failed, so nothing more is written until the channel is reopened.
-    #[error("writes are refused after an earlier failure: {cause}. Reopen the channel")]
+    /// An earlier write or sync failed, so nothing more is written until
+    /// [`reopen_if_failed`](crate::FileChannel::reopen_if_failed).
+    #[error("writes are refused after an earlier failure: {cause}. {REOPEN}")]
     ReopenNeeded {
         /// The earlier failure.
         cause: Arc<Error>,

@@ -35,6 +35,7 @@ mod error;
 mod event;
 mod file;
 pub mod flume;
+mod fork;
 #[cfg(fuzzing)]
 #[doc(hidden)]
 pub mod fuzzing;

@@ -12,10 +12,11 @@ use bytes::Bytes;
 use super::nonblocking::Workers;
 use super::owned::OwnedTransaction;
 use super::{FileBackedTransaction, FileOptions};
+use crate::fork::Origin;
 use crate::log::{Log, OpenPlan};
 use crate::sync::{Mutex, RwLock};
 use crate::thread_bound::ThreadBound;
-use crate::{Channel, Error, Recovery, Result, Stats, Transaction};
+use crate::{Channel, Error, Health, Recovery, Result, Stats, Transaction};
 
 /// A durable queue in a directory.
 ///
@@ -44,9 +45,10 @@ pub struct FileChannel {
 
 struct Shared {
     plan: OpenPlan,
+    origin: Origin,
     current: RwLock<(Arc<Log>, Recovery)>,
-    /// Orders closes and reopens.
-    switching: Mutex<()>,
+    /// Whether the user has closed the channel. Its lock orders closes and reopens.
+    is_closed: Mutex<bool>,
     workers: Workers,
     roles: Mutex<BTreeSet<String>>,
 }
@@ -64,16 +66,17 @@ impl FileChannel {
     }
 
     pub(crate) fn start(plan: OpenPlan) -> Result<Self> {
-        let current = RwLock::new(Log::open(&plan)?);
+        let (log, recovery) = Log::open(&plan)?;
         // A reopen that finds the directory gone must not pass off a new channel as the old one.
-        let mut plan = OpenPlan { may_create: false, ..plan };
+        let mut plan = OpenPlan { may_create: false, expected: Some(log.channel), ..plan };
         // Nor may it drop events, should the key file have gone wrong since.
         plan.settings.lost_keys.clear();
         Ok(Self {
             shared: Arc::new(Shared {
                 plan,
-                current,
-                switching: Mutex::new(()),
+                origin: Origin::current(),
+                current: RwLock::new((log, recovery)),
+                is_closed: Mutex::new(false),
                 workers: Workers::default(),
                 roles: Mutex::default(),
             }),
@@ -82,19 +85,44 @@ impl FileChannel {
 
     /// Begins a transaction. A thread may have one open on each channel.
     pub fn begin(&self) -> Result<FileBackedTransaction> {
+        let log = self.own_log()?;
         let bound = ThreadBound::claim(Arc::as_ptr(&self.shared))?;
-
-        let log = self.log();
         log.check_open()?;
         Ok(FileBackedTransaction::new(self.clone(), OwnedTransaction::new(log), bound))
     }
 
-    /// Closes the channel if it is open, and recovers it for every clone. This is the way on after
-    /// [`Error::CommitUnknown`]. Transactions that were open fail with [`Error::Closed`].
+    /// Recovers the channel for every clone if a write or sync has failed. This is the way on after
+    /// [`Error::CommitUnknown`] and [`Error::ReopenNeeded`].
+    ///
+    /// Any number of threads may call it: one does the work and gets `true`, and the others return
+    /// `false` once the channel works. If the recovery fails, the next call tries again. A channel
+    /// that has been closed stays so, and gives [`Error::Closed`].
+    ///
+    /// Transactions that were open at the failure can no longer commit.
+    pub fn reopen_if_failed(&self) -> Result<bool> {
+        self.check_process()?;
+        let is_closed = self.shared.is_closed.lock();
+        if *is_closed {
+            return Err(Error::Closed);
+        }
+        if self.log().check_open().is_ok() {
+            return Ok(false);
+        }
+        self.replace_log().map(|()| true)
+    }
+
+    /// Closes the channel if it is open, and opens it again for every clone, as after a change to
+    /// its key file. Transactions that were open fail with [`Error::Closed`]. After a failure, use
+    /// [`reopen_if_failed`](Self::reopen_if_failed), which leaves a working channel alone.
     pub fn reopen(&self) -> Result<()> {
-        let _switching = self.shared.switching.lock();
+        self.check_process()?;
+        let mut is_closed = self.shared.is_closed.lock();
+        self.replace_log().map(|()| *is_closed = false)
+    }
+
+    fn replace_log(&self) -> Result<()> {
         // Whatever closing a failed log has to say, recovery is the answer to it.
-        let _ = self.log().close();
+        let _ = self.log().close_to_reopen();
         let reopened = Log::open(&self.shared.plan)?;
         *self.shared.current.write() = reopened;
         Ok(())
@@ -112,19 +140,19 @@ impl FileChannel {
 
     /// Every cursor, with its committed value.
     pub fn cursors(&self) -> Result<BTreeMap<String, Bytes>> {
-        self.log().cursors()
+        self.own_log()?.cursors()
     }
 
     /// Makes every commit so far durable, and writes a checkpoint so that the next open has nothing
     /// to replay. The channel also does this by itself.
     pub fn checkpoint(&self) -> Result<()> {
-        self.log().checkpoint()
+        self.own_log()?.checkpoint()
     }
 
     /// Durably removes up to `count` of the oldest events that no transaction holds, without
     /// reading them. Gives how many that were.
     pub fn drop_oldest(&self, count: u64) -> Result<u64> {
-        self.log().drop_within(0..u64::MAX, count, true)
+        self.own_log()?.drop_within(0..u64::MAX, count, true)
     }
 
     /// The `max-event-size` in force.
@@ -165,6 +193,16 @@ impl FileChannel {
         &self.shared.workers
     }
 
+    /// Comes before any lock, since in a forked child that may be held for ever.
+    pub(crate) fn check_process(&self) -> Result<()> {
+        self.shared.origin.check(self.dir())
+    }
+
+    /// The log, unless it belongs to the process that this one was forked from.
+    pub(crate) fn own_log(&self) -> Result<Arc<Log>> {
+        self.check_process().map(|()| self.log())
+    }
+
     pub(crate) fn log(&self) -> Arc<Log> {
         self.shared.current.read().0.clone()
     }
@@ -176,11 +214,14 @@ impl Channel for FileChannel {
     }
 
     fn cursor(&self, name: &str) -> Result<Option<Bytes>> {
-        self.log().cursor(name)
+        self.own_log()?.cursor(name)
     }
 
     fn stats(&self) -> Stats {
-        self.log().stats()
+        match self.own_log() {
+            Ok(log) => log.stats(),
+            Err(_) => Stats { health: Health::Closed, ..Stats::default() },
+        }
     }
 
     fn as_any(&self) -> Option<&dyn Any> {
@@ -188,14 +229,21 @@ impl Channel for FileChannel {
     }
 
     fn close(&self) -> Result<()> {
-        let _switching = self.shared.switching.lock();
+        self.check_process()?;
+        let mut is_closed = self.shared.is_closed.lock();
+        *is_closed = true;
         self.log().close()
     }
 }
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        match self.current.get_mut().0.close() {
+        let (log, _) = self.current.get_mut();
+        if self.origin.is_forked() {
+            // Another thread may have been changing it at the fork, so it is not even freed.
+            return std::mem::forget(log.clone());
+        }
+        match log.close() {
             // Whoever was writing when the log failed has been told.
             Ok(()) | Err(Error::ReopenNeeded { .. }) => {}
             Err(error) => tracing::warn!("could not close {}: {error}", self.plan.dir.display()),

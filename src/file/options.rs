@@ -179,6 +179,7 @@ impl FileOptions {
             settings,
             may_create: self.may_create,
             has_chores_thread: self.has_chores_thread,
+            expected: None,
         })
     }
 

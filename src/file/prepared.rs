@@ -74,14 +74,14 @@ pub(crate) fn prepare(
 impl FileChannel {
     /// The transactions that are in doubt, oldest first.
     pub fn prepared(&self) -> Result<Vec<Prepared>> {
-        let log = self.log();
+        let log = self.own_log()?;
         let prepared = log.read_state(|state| state.prepared.clone())?;
         prepared.iter().map(|prepared| Prepared::unpack(prepared, &log.packer)).collect()
     }
 
     /// Reads the events that a prepared transaction puts or takes. Those of a put have no ids yet.
     pub fn prepared_events(&self, xid: &str) -> Result<Vec<Event>> {
-        let log = self.log();
+        let log = self.own_log()?;
         log.read_prepared(&log.find_prepared(xid)?)
     }
 
@@ -103,7 +103,7 @@ impl FileChannel {
     }
 
     fn decide(&self, xid: &str, decision: impl FnOnce(PreparedTx) -> Records) -> Result<Receipt> {
-        let log = self.log();
+        let log = self.own_log()?;
         let mut request = Request::new(decision(log.find_prepared(xid)?), Vec::new(), true);
         request.decides = Some(xid.to_owned());
         let (_, outcome) = log.submit_patiently(request, 0, Deadline::After(self.keep_alive()));

@@ -12,6 +12,7 @@ pub(crate) struct Role {
 
 impl FileChannel {
     pub(crate) fn claim_role(&self, name: String) -> Result<Role> {
+        self.check_process()?;
         if !self.roles().lock().insert(name.clone()) {
             return Err(Error::NameInUse { name });
         }
@@ -21,6 +22,8 @@ impl FileChannel {
 
 impl Drop for Role {
     fn drop(&mut self) {
-        self.channel.roles().lock().remove(&self.name);
+        if self.channel.check_process().is_ok() {
+            self.channel.roles().lock().remove(&self.name);
+        }
     }
 }

@@ -29,6 +29,8 @@ pub(super) struct Books {
     pub phase: Phase,
     /// Set for good by a failed write or sync.
     pub failure: Option<Arc<Error>>,
+    /// It was closed for a reopen, not by the user.
+    pub is_being_replaced: bool,
     /// A take has stopped at damage.
     pub is_damaged: bool,
     /// The file that `state.position` is in.
@@ -52,6 +54,7 @@ impl Books {
         Self {
             phase: Phase::Open,
             failure: None,
+            is_being_replaced: false,
             is_damaged: false,
             active: None,
             synced,
@@ -68,13 +71,21 @@ impl Books {
 
     /// For callers.
     pub fn check_open(&self) -> Result<()> {
-        if self.phase == Phase::Open { self.check_writable() } else { Err(Error::Closed) }
+        if self.phase == Phase::Open || self.awaits_reopen() {
+            self.check_writable()
+        } else {
+            Err(Error::Closed)
+        }
+    }
+
+    pub fn awaits_reopen(&self) -> bool {
+        self.failure.is_some() && self.is_being_replaced
     }
 
     /// For the log's own writes, which go on while it closes.
     pub fn check_writable(&self) -> Result<()> {
         match &self.failure {
-            _ if self.phase == Phase::Closed => Err(Error::Closed),
+            _ if self.phase == Phase::Closed && !self.awaits_reopen() => Err(Error::Closed),
             Some(cause) => Err(Error::ReopenNeeded { cause: cause.clone() }),
             None => Ok(()),
         }
@@ -144,6 +155,7 @@ impl Log {
     pub fn sync(&self) -> Result<()> {
         let (file, position) = {
             let books = self.books.lock();
+            books.check_writable()?;
             (books.active.clone(), books.state.position)
         };
         file.map_or(Ok(()), |file| self.sync_through(&*file, position))

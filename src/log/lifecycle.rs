@@ -19,7 +19,7 @@ use super::replay::{Replayed, replay};
 use super::roll::SEAL_ROOM;
 use super::scanner::Scanner;
 use super::space::{Purpose, Space};
-use super::state::{DataDir, ID_SKIP, State};
+use super::state::{ChannelId, DataDir, ID_SKIP, State};
 use super::strangers::weed_out_strangers;
 use super::writer::{ActiveFile, Writer};
 use super::{Log, Request, keys};
@@ -53,6 +53,8 @@ pub(crate) struct OpenPlan {
     pub settings: Settings,
     pub may_create: bool,
     pub has_chores_thread: bool,
+    /// For a reopen, the channel that must be there.
+    pub expected: Option<ChannelId>,
 }
 
 /// A repair's open: it holds the lock already, and has put the damaged bytes in quarantine.
@@ -73,6 +75,10 @@ impl Log {
             None if plan.may_create => blank_slate(disk, dir)?,
             None => return Err(not_a_channel(dir, None)),
         };
+        // Of the id, only the salt survives the loss of every snapshot.
+        if plan.expected.is_some_and(|id| id.salt() != replayed.state.channel.salt()) {
+            return Err(Error::Moved { path: dir.clone() });
+        }
         let packer = Packer::new(dir, replayed.state.channel, keys).writing(settings);
         let lost_keys = keys::check(plan, &replayed.state, &packer, &settings.lost_keys)?;
         let has_switched = keys::switch(plan, &mut replayed.state, &packer, &lost_keys)?;
@@ -288,6 +294,20 @@ impl Log {
 
     /// Wakes every waiter, makes everything durable and frees the directory.
     pub fn close(&self) -> Result<()> {
+        self.books.lock().is_being_replaced = false;
+        self.shut_down()
+    }
+
+    /// As `close`, except that a failed log goes on telling callers to reopen. They come back to a
+    /// working channel, where `Closed` would have made them give up.
+    pub fn close_to_reopen(&self) -> Result<()> {
+        let mut books = self.books.lock();
+        books.is_being_replaced |= books.phase == Phase::Open;
+        drop(books);
+        self.shut_down()
+    }
+
+    fn shut_down(&self) -> Result<()> {
         let mut dir_locks = self.dir_locks.lock();
         if dir_locks.is_empty() {
             return Ok(());

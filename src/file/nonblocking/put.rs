@@ -78,6 +78,7 @@ impl FileChannel {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub async fn put_async(&self, batch: impl Into<PutBatch>) -> Result<Receipt> {
+        self.check_process()?;
         let PutBatch { events, cursors } = batch.into();
         let (mut deadline, mut is_retry) = (Deadline::After(self.keep_alive()), false);
         loop {

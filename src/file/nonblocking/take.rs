@@ -89,6 +89,7 @@ impl FileChannel {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub async fn take_async(&self, take: Take) -> Result<TakenBatch> {
+        self.check_process()?;
         // Declared before the receiver, so that it runs after a cancelled job shows as abandoned.
         let mut on_cancel = NudgeOnDrop(Some(self));
         let (reply, outcome) = oneshot::channel();
@@ -109,7 +110,7 @@ struct NudgeOnDrop<'a>(Option<&'a FileChannel>);
 
 impl Drop for NudgeOnDrop<'_> {
     fn drop(&mut self) {
-        if let Some(channel) = self.0 {
+        if let Some(channel) = self.0.filter(|channel| channel.check_process().is_ok()) {
             channel.workers().takes.nudge();
             channel.log().wake_everyone();
         }
