@@ -11,8 +11,8 @@ pub const RESERVED_CURSOR_PREFIX: &str = "file-channel/";
 
 const MAX_NAME_LEN: usize = 255;
 const MAX_VALUE_LEN: usize = 4096;
-pub(crate) const MAX_CURSORS: Limit = Limit::new("cursors", 4096);
-pub(crate) const MAX_CURSOR_BYTES: Limit = Limit::new("bytes in cursors", 256 << 10);
+pub(crate) const MAX_CURSORS: Limit = Limit::CURSORS;
+pub(crate) const MAX_CURSOR_BYTES: Limit = Limit::CURSOR_BYTES;
 
 /// Values by name, where `None` stands for no such cursor.
 pub(crate) type CursorValues = BTreeMap<String, Option<Bytes>>;

@@ -19,7 +19,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 pub enum Error {
     /// The channel holds as much as it may. Retry once events have been taken.
-    #[error("the channel is full ({limit}): take events from it, or raise the limit")]
+    #[error("the channel is full ({limit}): {}, or raise the limit", limit.held_by)]
     Full {
         /// The limit that was reached.
         limit: Limit,
@@ -44,8 +44,9 @@ pub enum Error {
         limit: Limit,
     },
 
-    /// The transaction can never hold more. Commit it and begin another.
-    #[error("the transaction can hold no more ({limit}): commit it, or use smaller batches")]
+    /// The transaction can never hold more: commit it and begin another. Or it would take the
+    /// channel past a limit on cursors or prepared transactions, as the message then says.
+    #[error("{}", transaction_full(limit))]
     TransactionFull {
         /// The limit that was reached.
         limit: Limit,
@@ -329,13 +330,11 @@ impl Error {
     /// Wraps a failed system call. A lack of space becomes [`DiskFull`](Self::DiskFull).
     pub fn io(action: &'static str, path: impl AsRef<Path>, cause: io::Error) -> Self {
         let path = path.as_ref().to_owned();
-        match cause.kind() {
-            // Whatever made a sync fail, it must not look like something to retry.
-            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded if action != "sync" => {
-                Self::DiskFull { path }
-            }
-            _ => Self::Io { action, path, cause: Arc::new(cause) },
+        // Whatever made a sync fail, it must not look like something to retry.
+        if is_out_of_space(&cause) && action != "sync" {
+            return Self::DiskFull { path };
         }
+        Self::Io { action, path, cause: Arc::new(cause) }
     }
 
     /// Whether the same call may succeed later, once there is room.
@@ -355,9 +354,27 @@ impl Error {
         }
     }
 
+    /// Whether a file has reached the limit of its file system, or that of `ulimit -f`.
+    pub(crate) fn is_file_too_large(&self) -> bool {
+        matches!(self, Self::Io { cause, .. } if cause.kind() == io::ErrorKind::FileTooLarge)
+    }
+
     pub(crate) fn is_failed_sync(&self) -> bool {
         matches!(self, Self::Io { action: "sync", .. })
     }
+}
+
+pub(crate) fn is_out_of_space(cause: &io::Error) -> bool {
+    matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}
+
+/// Turns a panic in `work` into [`Error::Internal`]. The panic hook has reported it by then.
+pub(crate) fn catch_panic<T>(work: impl FnOnce() -> T) -> Result<T> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).map_err(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
+        Error::Internal { reason: format!("a thread panicked ({text})") }
+    })
 }
 
 /// Names the action and the path of a failed system call.
@@ -372,25 +389,86 @@ impl<T> IoContext<T> for io::Result<T> {
 }
 
 /// A limit, by the name of its setting.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Eq)]
 #[non_exhaustive]
 pub struct Limit {
     /// The setting, such as `"capacity"`.
     pub name: &'static str,
     /// Its value, in events or bytes.
     pub value: u64,
+    /// Only for the advice in a message.
+    pub(crate) held_by: Holders,
+}
+
+impl PartialEq for Limit {
+    fn eq(&self, other: &Self) -> bool {
+        (self.name, self.value) == (other.name, other.value)
+    }
+}
+
+/// The transactions that hold a full channel's room, where taking events would not free it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Holders {
+    pub open_takes: bool,
+    pub open_puts: bool,
+    pub prepared: bool,
+}
+
+impl Holders {
+    pub const NONE: Self = Self { open_takes: false, open_puts: false, prepared: false };
+}
+
+impl fmt::Display for Holders {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kinds = [
+            (self.open_takes, "open takes hold its events: commit them"),
+            (self.open_puts, "open puts hold its room: commit them or roll them back"),
+            (
+                self.prepared,
+                "prepared transactions hold its room: start their sink again, \
+                 or decide them with `file-channel resolve`",
+            ),
+        ];
+        let advice = Vec::from_iter(kinds.into_iter().filter(|kind| kind.0).map(|kind| kind.1));
+        if advice.is_empty() {
+            f.write_str("take events from it")
+        } else {
+            f.write_str(&advice.join("; "))
+        }
+    }
 }
 
 impl Limit {
+    pub(crate) const CURSORS: Self = Self::new("cursors", 4096);
+    pub(crate) const CURSOR_BYTES: Self = Self::new("bytes in cursors", 256 << 10);
+    pub(crate) const PREPARED: Self = Self::new("prepared transactions", 1024);
+    pub(crate) const PREPARED_BYTES: Self = Self::new("bytes in prepared transactions", 256 << 10);
+
     /// The limit `name`, set to `value`.
     pub const fn new(name: &'static str, value: u64) -> Self {
-        Self { name, value }
+        Self { name, value, held_by: Holders::NONE }
     }
 }
 
 impl fmt::Display for Limit {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} = {}", self.name, self.value)
+    }
+}
+
+fn transaction_full(limit: &Limit) -> String {
+    if [Limit::CURSORS, Limit::CURSOR_BYTES].contains(limit) {
+        format!(
+            "the channel can hold no more cursors ({limit}): remove those that are no longer \
+             needed, which `file-channel status` lists"
+        )
+    } else if [Limit::PREPARED, Limit::PREPARED_BYTES].contains(limit) {
+        format!(
+            "the channel can hold no more prepared work ({limit}): decide the transactions that \
+             `file-channel status` lists, or prepare smaller ones"
+        )
+    } else {
+        format!("the transaction can hold no more ({limit}): commit it, or use smaller batches")
     }
 }
 

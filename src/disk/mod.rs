@@ -9,6 +9,7 @@ use std::ffi::OsString;
 use std::fmt::Debug;
 use std::io::{self, IoSlice};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub(crate) use pages::{PAGE_LEN, Pages};
 pub use real::RealDisk;
@@ -28,6 +29,18 @@ pub trait Disk: Debug + Send + Sync {
     /// Bytes that differ between a directory and any other that later has the same path.
     fn identify(&self, _dir: &Path) -> io::Result<Vec<u8>> {
         Ok(Vec::new())
+    }
+
+    /// A device and an inode number, which no two files have at once. `None` if there are none.
+    fn file_id(&self, _path: &Path) -> io::Result<Option<(u64, u64)>> {
+        Ok(None)
+    }
+
+    /// The same disk for one owner of a channel. Once that has [locked](Self::lock) a directory,
+    /// paths under it lead into that very directory, even after it has been renamed. `None` if
+    /// this disk needs nothing of the kind.
+    fn pinned(&self) -> Option<Arc<dyn Disk>> {
+        None
     }
 
     /// Creates a directory whose parent exists. Gives `AlreadyExists` if the name is taken.

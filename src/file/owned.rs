@@ -60,6 +60,10 @@ impl OwnedTransaction {
         &self.log
     }
 
+    fn check_process(&self) -> Result<()> {
+        self.log.origin.check(&self.log.files.home)
+    }
+
     pub(super) fn has_streamed(&self) -> bool {
         self.has_streamed
     }
@@ -76,9 +80,10 @@ impl OwnedTransaction {
     pub(super) fn put_until(
         &mut self,
         events: &[Event],
-        deadline: Deadline,
+        mut deadline: Deadline,
         is_cancelled: &dyn Fn() -> bool,
     ) -> Result<()> {
+        self.check_process()?;
         if events.is_empty() {
             return Ok(());
         }
@@ -87,19 +92,21 @@ impl OwnedTransaction {
         })?;
         let written: u64 = self.extents.iter().map(|extent| extent.bytes).sum();
         let held = Reservation { bytes: self.reserved.bytes + written, ..self.reserved };
-        self.log.reserve(self.tx, wanted, held, deadline, is_cancelled)?;
+        self.log.reserve(self.tx, wanted, held, &mut deadline, is_cancelled)?;
         if self.encoder.plain_len() + wanted.bytes <= self.buffer_limit() {
             self.buffer(events, wanted);
             return Ok(());
         }
-        self.stream(events, wanted, deadline).map_err(Error::outside_commit)
+        self.stream(events, wanted, &mut deadline).map_err(Error::outside_commit)
     }
 
     /// Puts events that were accepted elsewhere, past any limit on the channel's content.
     pub fn put_promised(&mut self, events: &[Event]) -> Result<()> {
+        self.check_process()?;
         let wanted = self.measure(events)?;
         self.log.reserve_regardless(wanted);
-        self.stream(events, wanted, Deadline::After(self.keep_alive)).map_err(Error::outside_commit)
+        self.stream(events, wanted, &mut Deadline::After(self.keep_alive))
+            .map_err(Error::outside_commit)
     }
 
     /// Puts `events` only if that takes no waiting and no writing.
@@ -147,7 +154,12 @@ impl OwnedTransaction {
 
     /// Adds a batch that overflows the buffer. It gets frames of its own, so that a failure can
     /// disown them and leave the transaction as it was.
-    fn stream(&mut self, events: &[Event], wanted: Reservation, deadline: Deadline) -> Result<()> {
+    fn stream(
+        &mut self,
+        events: &[Event],
+        wanted: Reservation,
+        deadline: &mut Deadline,
+    ) -> Result<()> {
         self.flush(deadline).inspect_err(|_| self.log.release(wanted))?;
         let (extents_before, reserved_before) = (self.extents.len(), self.reserved);
         self.reserved += wanted;
@@ -170,7 +182,7 @@ impl OwnedTransaction {
     }
 
     /// Writes the buffered events as an extent.
-    fn flush(&mut self, deadline: Deadline) -> Result<()> {
+    fn flush(&mut self, deadline: &mut Deadline) -> Result<()> {
         if self.encoder.count == 0 {
             return Ok(());
         }
@@ -204,6 +216,7 @@ impl OwnedTransaction {
     }
 
     pub fn take_batch(&mut self, mut take: Take) -> Result<Vec<Event>> {
+        self.check_process()?;
         if self.reserved.events > 0 {
             return Err(Error::MixedTransaction { attempted: "take" });
         }
@@ -226,7 +239,7 @@ impl OwnedTransaction {
             (ids.end, to_keep) = (ids.start + kept, to_keep - kept);
             kept > 0
         });
-        if count < self.taken_count {
+        if count < self.taken_count && !self.log.origin.is_forked() {
             self.taken_count = count;
             self.log.unclaim(returned);
         }
@@ -257,6 +270,7 @@ impl OwnedTransaction {
     }
 
     pub fn prepare(mut self, label: Label) -> Result<()> {
+        self.check_process()?;
         let (tx, extents) = (self.named(), self.extents.clone());
         let request = self.request(Verdict::Prepare { tx, time_ms: 0, label, extents }, true)?;
         self.submit(request).map(drop)
@@ -264,6 +278,7 @@ impl OwnedTransaction {
 
     /// `None` if there is nothing to write.
     fn commit_request(&mut self) -> Result<Option<Request>> {
+        self.check_process()?;
         if self.reserved.events == 0 && self.taken_count == 0 && self.cursors.is_empty() {
             return self.log.check_open().map(|()| None);
         }
@@ -293,7 +308,7 @@ impl OwnedTransaction {
     }
 
     fn submit(&mut self, request: Request) -> Result<Appended> {
-        let deadline = Deadline::After(self.keep_alive);
+        let deadline = &mut Deadline::After(self.keep_alive);
         let (_, outcome) = self.log.submit_patiently(request, self.reserved.events, deadline);
         outcome.inspect(|_| self.hand_over())
     }
@@ -334,6 +349,9 @@ fn joined(taken: &[Taken]) -> Vec<Taken> {
 
 impl Drop for OwnedTransaction {
     fn drop(&mut self) {
+        if self.log.origin.is_forked() {
+            return;
+        }
         if !self.batch.taken.is_empty() {
             self.log.unclaim(self.batch.taken.drain(..).map(|taken| taken.ids));
         }

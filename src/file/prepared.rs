@@ -106,7 +106,8 @@ impl FileChannel {
         let log = self.own_log()?;
         let mut request = Request::new(decision(log.find_prepared(xid)?), Vec::new(), true);
         request.decides = Some(xid.to_owned());
-        let (_, outcome) = log.submit_patiently(request, 0, Deadline::After(self.keep_alive()));
+        let (_, outcome) =
+            log.submit_patiently(request, 0, &mut Deadline::After(self.keep_alive()));
         outcome.map(|appended| Receipt::new(appended.ids))
     }
 }

@@ -26,7 +26,7 @@ pub struct Repair {
 /// If the record of a take was damaged, its events may be delivered again. Damage in a prepared
 /// put is left until that has been decided.
 pub fn repair(dir: impl AsRef<Path>, options: &FileOptions) -> Result<Repair> {
-    let plan = OpenPlan { has_chores_thread: false, ..options.plan(dir.as_ref())? };
+    let plan = OpenPlan { has_chores_thread: false, ..options.plan(dir.as_ref())?.pinned() };
     let lock = directory::lock(&*plan.disk, &plan.dir, LockMode::Exclusive)?;
     let mut replayed = super::read_state(&plan, Scrutiny::Thorough)?;
     let damage = super::verify::survey(&plan, &replayed)?.damage;

@@ -126,7 +126,23 @@ impl Log {
     }
 
     /// Writes one group. True if it was synced.
-    pub(super) fn write_group(&self, mut requests: &mut [Request]) -> bool {
+    pub(super) fn write_group(&self, requests: &mut [Request]) -> bool {
+        let synced = self.fail_on_panic(|| self.write_passes(requests));
+        if synced.is_none() {
+            let mut books = self.books.lock();
+            let cause = books.failure.clone().unwrap_or_else(|| Error::Closed.into());
+            for request in
+                requests.iter_mut().filter(|it| !matches!(it.progress, Progress::Done(_)))
+            {
+                let error = Error::CommitUnknown { cause: cause.clone() };
+                turn_down(&mut books, request, &error);
+                request.progress = Progress::Done(Err(error));
+            }
+        }
+        synced == Some(true)
+    }
+
+    fn write_passes(&self, mut requests: &mut [Request]) -> bool {
         let mut synced = false;
         {
             let _appending = self.lock.read();
@@ -260,6 +276,7 @@ impl Log {
         if must_sync || tail.offset - first.synced > MAX_UNSYNCED {
             self.sync_through(&*file, tail)?;
         }
+        self.check_landmarks(writer)?;
         Ok(must_sync)
     }
 
@@ -269,7 +286,9 @@ impl Log {
         let mut books = self.books.lock();
         let failure = books.failure.clone().filter(|_| could_write);
         let (commits_before, mut may_reclaim) = (books.file_counters.commits, false);
+        let mut follows_a_frame = false;
         for request in pass {
+            follows_a_frame |= request.header().is_some();
             if let Verdict::Rollback { tx } = request.records.verdict {
                 // Recorded or not, nothing will ever list its frames.
                 may_reclaim |= books.pins.remove(&tx).is_some();
@@ -281,6 +300,10 @@ impl Log {
                     Ok(Appended { position: header.position, ids: ids.unwrap_or_default() })
                 }
                 (Some(_), Some(error)) => Err(error.clone()),
+                // It was judged as if the frames before it counted, and they do not.
+                (None, Some(error)) if follows_a_frame && request.is_conditional() => {
+                    Err(error.clone())
+                }
                 (None, _) => request.outcome(),
             };
             let outcome = outcome.map_err(|error| match (&failure, error) {

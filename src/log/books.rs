@@ -13,6 +13,7 @@ use super::pack::Subject;
 use super::room::Room;
 use super::state::{PreparedTx, State};
 use crate::disk::DiskFile;
+use crate::error::catch_panic;
 use crate::{Error, FileStats, Result, Stats};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -142,6 +143,12 @@ impl Log {
         self.books.lock().failure.get_or_insert_with(|| cause.clone().into());
         self.wake_everyone();
         cause
+    }
+
+    /// Runs work that others wait for. It can panic in a user's disk or `tracing` subscriber, and may
+    /// then be half done, so that fails the log. Gives `None` in that case.
+    pub fn fail_on_panic<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
+        catch_panic(work).map_err(|error| self.fail(error)).ok()
     }
 
     pub fn wake_everyone(&self) {

@@ -52,8 +52,9 @@ impl Log {
     pub(super) fn start_chores(self: &Arc<Self>) -> Result<()> {
         let log = self.clone();
         self.chores.wanted.lock().has_thread = true;
-        let spawned =
-            thread::Builder::new().name("channel-chores".into()).spawn(move || log.do_chores());
+        let spawned = thread::Builder::new().name("channel-chores".into()).spawn(move || {
+            log.fail_on_panic(|| log.do_chores());
+        });
         spawned.map(drop).map_err(|cause| Error::io("start a thread for", &self.files.home, cause))
     }
 
@@ -188,7 +189,7 @@ impl Log {
     }
 
     /// The newest file in the channel's own directory, through which an open finds the others.
-    fn anchor(&self, active: u64) -> Option<u64> {
+    pub(super) fn anchor(&self, active: u64) -> Option<u64> {
         let is_candidate =
             |(number, file): &(u64, DataFile)| *number <= active && file.dir() == self.files.home;
         self.files.all().into_iter().rfind(is_candidate).map(|(number, _)| number)

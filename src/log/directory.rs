@@ -5,10 +5,9 @@ use std::io::{ErrorKind, IoSlice};
 use std::path::Path;
 use std::time::Duration;
 
-use super::state::ChannelId;
 use crate::disk::{DirEntry, DirLock, Disk, LockMode, OpenMode};
 use crate::error::IoContext;
-use crate::settings::{SETTINGS_FILE, refuse};
+use crate::settings::SETTINGS_FILE;
 use crate::sync::thread;
 use crate::{Error, Result};
 
@@ -17,8 +16,6 @@ pub(crate) const SPARE: &str = "spare-log";
 pub(crate) const RESERVE: [&str; 2] = ["reserve-1", "reserve-2"];
 pub(crate) const QUARANTINE: &str = "quarantine";
 const PID: &str = "pid";
-/// In a further data directory: the id of the channel that uses it.
-const OWNER: &str = "owner";
 
 pub(crate) fn data_file_name(number: u64) -> String {
     format!("log-{number:08}")
@@ -129,42 +126,6 @@ pub(crate) fn owner_pid(disk: &dyn Disk, dir: &Path) -> Option<u32> {
 pub(crate) fn record_pid(disk: &dyn Disk, dir: &Path, pid: Option<u32>) {
     let text = pid.map_or_else(String::new, |pid| pid.to_string());
     let _ = write_note(disk, &dir.join(PID), &format!("{text:<10}"));
-}
-
-/// Takes a further data directory for `channel`. One that is new to it must be empty.
-pub(crate) fn adopt_data_dir(
-    disk: &dyn Disk,
-    dir: &Path,
-    channel: ChannelId,
-    holds_own_files: bool,
-) -> Result<DirLock> {
-    let taken = |by: &str| refuse("data-dirs", format!("{} {by}: name another", dir.display()));
-    create(disk, dir)?;
-    let lock = try_lock(disk, dir, LockMode::Exclusive)?.ok_or_else(|| taken("is in use"))?;
-    let owner = data_dir_owner(disk, dir);
-    if !holds_own_files && owner != Some(channel.to_string()) {
-        let mut entries = list(disk, dir)?;
-        entries.retain(|entry| entry.name != OWNER);
-        if owner.is_some() || first_stranger(&entries).is_some() {
-            return Err(taken("holds other files"));
-        }
-        sync_ancestors(disk, dir)?;
-    }
-    Ok(lock)
-}
-
-/// Warns other channels off a data directory. The channel must be durable by now, or a crash would
-/// leave the directory to an id that nobody has. A full disk is no reason to stay shut.
-pub(crate) fn record_owner(disk: &dyn Disk, dir: &Path, channel: ChannelId) {
-    if data_dir_owner(disk, dir) != Some(channel.to_string()) {
-        let _ = write_note(disk, &dir.join(OWNER), &channel.to_string());
-    }
-}
-
-/// A note that a crash cut short names nobody.
-fn data_dir_owner(disk: &dyn Disk, dir: &Path) -> Option<String> {
-    let is_id = |id: &String| id.len() == 32 && id.bytes().all(|byte| byte.is_ascii_hexdigit());
-    read_note(disk, &dir.join(OWNER)).filter(is_id)
 }
 
 fn read_note(disk: &dyn Disk, path: &Path) -> Option<String> {

@@ -6,14 +6,15 @@ use std::sync::Arc;
 
 use super::checkpoint;
 use super::damage::Damage;
-use super::directory::{self, first_stranger, is_reserve, not_a_channel};
+use super::data_dir::{FurtherDir, Ownership};
+use super::directory::{self, data_file_number, first_stranger, is_reserve, not_a_channel};
 use super::files::DataFiles;
 use super::format::Position;
 use super::format::frame::salt_of;
 use super::format::snapshot::MAGIC;
 use super::scanner::Scanner;
 use super::state::{ChannelId, State};
-use crate::disk::Disk;
+use crate::disk::{DirEntry, Disk};
 use crate::error::IoContext;
 use crate::{Error, Result};
 
@@ -61,10 +62,11 @@ pub(crate) fn discover(
         return without_snapshot(files, &entries);
     };
 
-    let damage = list_data_dirs(&files, &state, configured_dirs)?;
+    let (damage, not_ours) = list_data_dirs(&files, &state, configured_dirs)?;
     if let Some(newer) = newest_file_start(&files, Some(&state))? {
         state = newer;
     }
+    state.dirs.retain(|dir| !not_ours.contains(&dir.path));
     let starts_at_file = checkpoint_at != Some(state.position);
     Ok(Some(Found {
         state,
@@ -90,44 +92,86 @@ fn newest_file_start(files: &DataFiles, after: Option<&State>) -> Result<Option<
     Ok(None)
 }
 
-/// Adds the files of the further directories, and reports those directories that are missing.
+/// Adds the files of the further directories. Gives those directories that are missing, and those
+/// that this channel only remembers because it is a copy of the one that they belong to.
 fn list_data_dirs(
     files: &DataFiles,
     state: &State,
     configured: Option<&[PathBuf]>,
-) -> Result<Vec<Damage>> {
+) -> Result<(Vec<Damage>, Vec<PathBuf>)> {
     let remembered: Vec<&PathBuf> = state.dirs.iter().map(|dir| &dir.path).collect();
     let added = configured.into_iter().flatten().filter(|path| !remembered.contains(path));
-    let mut damage = Vec::new();
+    let (mut damage, mut not_ours, mut in_doubt) = (Vec::new(), Vec::new(), Vec::new());
+    let mut has_new_path = false;
     for path in remembered.iter().copied().chain(added) {
-        let (dir, is_remembered) = (files.home.join(path), remembered.contains(&path));
+        let further =
+            FurtherDir { disk: &*files.disk, channel: state.channel, home: &files.home, path };
+        let (dir, is_remembered) = (further.dir(), remembered.contains(&path));
+        let is_named = configured.is_none_or(|dirs| dirs.contains(path));
+        let ownership = further.ownership();
+        match &ownership {
+            Ownership::Original(original) if is_named => return Err(further.refusal(original)),
+            Ownership::Original(_) => {
+                not_ours.push(path.clone());
+                continue;
+            }
+            Ownership::Ours | Ownership::Unclaimed => {}
+        }
         let entries = match files.disk.list(&dir) {
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 // One that the settings no longer name may have been moved on purpose. If files
                 // went missing with it, that is noticed like any missing file.
-                if is_remembered && configured.is_none_or(|dirs| dirs.contains(path)) {
+                if is_remembered && is_named {
                     damage.push(Damage::new(dir, 0..0, "this data directory is missing"));
                 }
                 continue;
             }
             listed => listed.at("list", &dir)?,
         };
-        let candidates = DataFiles::new(files.disk.clone(), &dir);
-        candidates.add_listing(&dir, &entries);
-        let owner = newest_file_start(&candidates, None)?.map(|start| start.channel);
-        if owner.map_or(is_remembered, |owner| owner == state.channel) {
-            files.add_listing(&dir, &entries);
+        if ownership == Ownership::Unclaimed && !is_named {
+            in_doubt.push((path, entries));
+        } else {
+            let is_added = add_if_ours(files, state, &dir, &entries, is_remembered)?;
+            let names_us = further.owner_id() == Some(state.channel.to_string());
+            has_new_path |= !is_remembered && (is_added || names_us);
         }
     }
-    Ok(damage)
+    // Where the settings give a new path for a directory of ours, one that they no longer name is
+    // taken for its original, unless it has a file that is needed and is nowhere else.
+    let mut needed = state.needed_files();
+    needed.insert(state.position.file);
+    for (path, entries) in in_doubt {
+        let mut numbers = entries.iter().filter_map(|entry| data_file_number(&entry.name));
+        if !has_new_path || numbers.any(|it| needed.contains(&it) && files.get(it).is_none()) {
+            add_if_ours(files, state, &files.home.join(path), &entries, true)?;
+        } else {
+            not_ours.push(path.clone());
+        }
+    }
+    Ok((damage, not_ours))
+}
+
+/// Adds a directory's files unless they are another channel's, and says whether it did.
+fn add_if_ours(
+    files: &DataFiles,
+    state: &State,
+    dir: &Path,
+    entries: &[DirEntry],
+    is_remembered: bool,
+) -> Result<bool> {
+    let candidates = DataFiles::new(files.disk.clone(), dir);
+    candidates.add_listing(dir, entries);
+    let owner = newest_file_start(&candidates, None)?.map(|start| start.channel);
+    let is_ours = owner.map_or(is_remembered, |owner| owner == state.channel);
+    if is_ours {
+        files.add_listing(dir, entries);
+    }
+    Ok(is_ours)
 }
 
 /// No snapshot can be read: the directory is new, is someone else's, or is badly damaged. In the
 /// last case the frames themselves still give the channel's salt, and so can be replayed.
-fn without_snapshot(
-    files: Arc<DataFiles>,
-    entries: &[crate::disk::DirEntry],
-) -> Result<Option<Found>> {
+fn without_snapshot(files: Arc<DataFiles>, entries: &[DirEntry]) -> Result<Option<Found>> {
     let Some(stranger) = first_stranger(entries) else { return Ok(None) };
     let mut is_ours = entries.iter().any(is_reserve);
     let mut state = State::new(random_channel_id()?);

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
+use crate::error::catch_panic;
 use crate::sync::{Condvar, Latch, Mutex, MutexGuard};
 
 /// The bounds of one wait for more requests, which otherwise lasts as long as a sync does.
@@ -21,7 +22,7 @@ const MAX_RENEWALS: u32 = 8;
 const MAX_BACKOFF: u32 = 64;
 
 /// Writes a group, recording each request's outcome in the request. True if that took a sync,
-/// which is what makes waiting for company worthwhile.
+/// which is what makes waiting for company worthwhile. It must not panic.
 pub(super) type WriteGroup<'a, R> = &'a dyn Fn(&mut [R]) -> bool;
 
 /// Where one group's requests come back.
@@ -227,6 +228,7 @@ impl<R> GroupCommit<R> {
 
         round.written.set(requests.into_iter().map(|request| Mutex::new(Some(request))).collect());
         let wakers = std::mem::take(&mut *round.wakers.lock());
-        wakers.into_iter().for_each(Waker::wake);
+        // One executor's panic must not keep the others' tasks asleep.
+        wakers.into_iter().for_each(|waker| drop(catch_panic(|| waker.wake())));
     }
 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::books::{Books, Phase};
 use super::chores::{Chores, tolerate};
 use super::damage::{Damage, TornTail};
+use super::data_dir::FurtherDir;
 use super::directory::{self, not_a_channel};
 use super::discover::{Scrutiny, discover, random, random_channel_id};
 use super::files::DataFiles;
@@ -25,6 +26,7 @@ use super::writer::{ActiveFile, Writer};
 use super::{Log, Request, keys};
 use crate::disk::{DirLock, Disk, DiskFile, LockMode, OpenMode};
 use crate::error::IoContext;
+use crate::fork::Origin;
 use crate::settings::Settings;
 use crate::sync::{Condvar, Mutex, RwLock};
 use crate::{Compression, Error, OnDamage, Result};
@@ -57,6 +59,13 @@ pub(crate) struct OpenPlan {
     pub expected: Option<ChannelId>,
 }
 
+impl OpenPlan {
+    /// For one that will lock the directory and write to it.
+    pub fn pinned(&self) -> Self {
+        Self { disk: self.disk.pinned().unwrap_or_else(|| self.disk.clone()), ..self.clone() }
+    }
+}
+
 /// A repair's open: it holds the lock already, and has put the damaged bytes in quarantine.
 pub(crate) struct Salvage {
     pub lock: DirLock,
@@ -65,6 +74,7 @@ pub(crate) struct Salvage {
 
 impl Log {
     pub fn open(plan: &OpenPlan) -> Result<(Arc<Self>, Recovery)> {
+        let plan = &plan.pinned();
         let OpenPlan { disk, dir, settings, .. } = plan;
         Packer::check(settings)?;
         let (lock, keys) = lock_and_load_keys(plan)?;
@@ -168,14 +178,10 @@ impl Log {
         space.adopt_leftovers(home)?;
 
         let mut dir_locks = vec![lock];
-        for dir in state.dirs.iter().map(|dir| home.join(&dir.path)) {
-            let holds_files = files.all().iter().any(|(_, file)| file.dir() == dir);
-            dir_locks.push(directory::adopt_data_dir(
-                &*plan.disk,
-                &dir,
-                state.channel,
-                holds_files,
-            )?);
+        for DataDir { path, .. } in &state.dirs {
+            let further = FurtherDir { disk: &*plan.disk, channel: state.channel, home, path };
+            let dir = further.dir();
+            dir_locks.push(further.lock(files.all().iter().any(|(_, file)| file.dir() == dir))?);
             space.adopt_leftovers(&dir)?;
         }
 
@@ -185,6 +191,7 @@ impl Log {
         Ok(Self {
             settings: plan.settings.clone(),
             channel: state.channel,
+            origin: Origin::current(),
             files: files.clone(),
             packer: packer.clone(),
             opened_at: (state.next_id, state.position),
@@ -220,6 +227,8 @@ impl Log {
             }
             let handle: Arc<dyn DiskFile> =
                 disk.open(&file.path, OpenMode::Write).at("open", &file.path)?.into();
+            // Opening it to write may have replaced a hard link with a copy.
+            self.files.close_descriptor();
             self.books.lock().active = Some(Arc::clone(&handle));
             let tail = state.position.offset;
             if tail <= file.len {
@@ -234,7 +243,10 @@ impl Log {
             if can_continue && has_seal_room {
                 let start = replayed.frames_start;
                 let allocated = file.len.max(tail + SEAL_ROOM);
-                writer.active = Some(ActiveFile { handle, start, allocated, written: tail });
+                let (limit, landmarks) =
+                    (self.limit_after(start), self.landmarks(state.position.file)?);
+                writer.active =
+                    Some(ActiveFile { handle, start, limit, allocated, written: tail, landmarks });
             }
         }
         if replayed.is_last_file_empty
@@ -247,8 +259,10 @@ impl Log {
         if must_roll || writer.active.is_none() {
             self.roll(&mut writer, SEAL_ROOM * 2, Purpose::Anchor)?;
         }
-        for dir in &state.dirs {
-            directory::record_owner(&**disk, &home.join(&dir.path), state.channel);
+        for DataDir { path, .. } in &state.dirs {
+            let further = FurtherDir { disk: &**disk, channel: state.channel, home, path };
+            // A full disk is no reason to stay shut.
+            tolerate("mark a data directory", further.record_owner().at("write", &further.dir()));
         }
         directory::record_pid(&**disk, home, Some(std::process::id()));
         Ok(())

@@ -11,8 +11,6 @@ use super::state::State;
 use crate::cursor::{CursorValues, MAX_CURSOR_BYTES, MAX_CURSORS};
 use crate::{Error, Limit, Result};
 
-const MAX_PREPARED: Limit = Limit::new("prepared transactions", 1024);
-const MAX_PREPARED_BYTES: Limit = Limit::new("bytes in prepared transactions", 256 << 10);
 /// What an extent or a range of takes counts for among the bytes of a prepared transaction.
 const POINTER_BYTES: usize = 16;
 
@@ -75,8 +73,8 @@ impl<'a, I: DoubleEndedIterator<Item = &'a Records> + Clone> Outlook<'a, I> {
             let reason = format!("{xid:?} is prepared already: decide it, or choose another xid");
             return Err(Error::invalid(reason));
         }
-        within(MAX_PREPARED, others.len() + 1)?;
-        within(MAX_PREPARED_BYTES, size + others.iter().map(|(_, size)| size).sum::<usize>())
+        within(Limit::PREPARED, others.len() + 1)?;
+        within(Limit::PREPARED_BYTES, size + others.iter().map(|(_, size)| size).sum::<usize>())
     }
 
     pub fn is_undecided(&self, wanted: TxId) -> bool {

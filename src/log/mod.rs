@@ -7,6 +7,7 @@ mod books;
 mod checkpoint;
 mod chores;
 pub(crate) mod damage;
+mod data_dir;
 pub(crate) mod directory;
 pub(crate) mod discover;
 pub(crate) mod files;
@@ -51,6 +52,7 @@ use self::space::Space;
 use self::state::ChannelId;
 use self::writer::Writer;
 use crate::disk::DirLock;
+use crate::fork::Origin;
 use crate::settings::Settings;
 use crate::sync::{Condvar, Mutex, RwLock};
 
@@ -58,6 +60,7 @@ use crate::sync::{Condvar, Mutex, RwLock};
 pub(crate) struct Log {
     pub settings: Settings,
     pub channel: ChannelId,
+    pub origin: Origin,
     pub files: Arc<DataFiles>,
     pub packer: Arc<Packer>,
     /// The next id and the end of the log, as this open found them.

@@ -23,6 +23,7 @@ impl Log {
             capacity: self.settings.capacity,
             puts_in_flight: books.room.reserved.events,
             health: match books.phase {
+                _ if books.awaits_reopen() => Health::Failed,
                 Phase::Closing | Phase::Closed => Health::Closed,
                 Phase::Open if books.failure.is_some() => Health::Failed,
                 Phase::Open if books.is_damaged => Health::Damaged,

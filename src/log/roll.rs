@@ -35,7 +35,7 @@ impl Log {
     /// Whether `len` more bytes go in the active file, which is grown for them if need be.
     pub(super) fn fit(&self, writer: &mut Writer, tail: Position, len: u64) -> Result<bool> {
         let Some(active) = &mut writer.active else { return Ok(false) };
-        let (needed, limit) = (tail.offset + len + SEAL_ROOM, self.limit_after(active.start));
+        let (needed, limit) = (tail.offset + len + SEAL_ROOM, active.limit);
         // A frame beyond the limit goes at the start of a file, and makes that larger.
         if (needed > limit || len > LONG_FRAME) && !is_at_start(tail.offset, active.start) {
             return Ok(false);
@@ -45,21 +45,29 @@ impl Log {
             let grow = |space: &mut Space| space.grow(tail.file, &*active.handle, needed, wanted);
             match self.with_space(grow).or_else(|error| self.after_reclaim(error, grow)) {
                 Ok(allocated) => active.allocated = allocated,
-                Err(error) if error.is_full() => return Ok(false),
+                Err(error) if error.is_full() || error.is_file_too_large() => return Ok(false),
                 Err(error) => return Err(error),
             }
         }
         Ok(true)
     }
 
-    /// A large snapshot raises the limit, so that files never fill with snapshots alone.
-    fn limit_after(&self, snapshots_len: u64) -> u64 {
-        self.settings.file_limit().max(2 * snapshots_len)
+    /// The size at which a file that starts with this much of snapshots rotates.
+    pub(super) fn limit_after(&self, snapshots_len: u64) -> u64 {
+        // Under `max-bytes`, small files would spend most of it on snapshots and on rounding to
+        // blocks. So they grow with the backlog until that is a small share, or until one of them
+        // would no longer fit in the margin that puts leave.
+        let backlog = self.books.lock().room.usage.sealed;
+        let economical = (64 * (snapshots_len + 8192)).min(backlog / 4);
+        let economical = self.settings.max_bytes.map_or(0, |max| economical.min(max / 32));
+        // In any case a file must not fill with snapshots alone.
+        self.settings.file_limit().max(economical).max(2 * snapshots_len)
     }
 
     /// Goes on in a new file with room for a frame of `len` bytes. Nothing may be staged.
     pub(super) fn roll(&self, writer: &mut Writer, len: u64, purpose: Purpose) -> Result<()> {
         self.sync()?;
+        self.check_landmarks(writer)?;
         let mut state = self.books.lock().state.clone();
         state.predecessor = writer.active.as_ref().map(|_| state.position);
         // Where files are large enough to afford it, one bad page spares the other copy.
@@ -115,8 +123,10 @@ impl Log {
         writer.active = Some(ActiveFile {
             handle: blank.handle.clone(),
             start: position.offset,
+            limit: self.limit_after(position.offset),
             allocated: file.len,
             written: blank.written,
+            landmarks: self.landmarks(number).map_err(|error| self.fail(error))?,
         });
         let _no_sync_in_flight = self.syncing.lock();
         let mut books = self.books.lock();

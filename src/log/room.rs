@@ -11,7 +11,7 @@ use super::queue::Run;
 use super::space::{Usage, footprint};
 use super::state::DataDir;
 use super::{Appended, Log, Request};
-use crate::error::IoContext;
+use crate::error::{Holders, IoContext};
 use crate::sync::{Deadline, MutexGuard};
 use crate::{Error, Limit, Result, WhenFull};
 
@@ -77,7 +77,7 @@ impl Log {
         tx: TxId,
         wanted: Reservation,
         mut held: Reservation,
-        mut deadline: Deadline,
+        deadline: &mut Deadline,
         is_cancelled: &dyn Fn() -> bool,
     ) -> Result<()> {
         let mut books = self.books.lock();
@@ -110,14 +110,14 @@ impl Log {
                 continue;
             }
             if self.would_deadlock(&books, wanted, held) || is_cancelled() {
-                return Err(error);
+                return Err(self.with_holders(&books, held.events, error));
             }
             books.room.held_by_waiters += held;
             let has_waited = deadline.wait(&self.room_freed, &mut books, POLL);
             books.room.held_by_waiters -= held;
             books.room.forget_free_space();
             if !has_waited {
-                return Err(error);
+                return Err(self.with_holders(&books, held.events, error));
             }
         }
     }
@@ -147,7 +147,7 @@ impl Log {
         &self,
         mut request: Request,
         own_events: u64,
-        mut deadline: Deadline,
+        deadline: &mut Deadline,
     ) -> (Request, Result<Appended>) {
         let mut has_tidied = false;
         loop {
@@ -169,7 +169,7 @@ impl Log {
             match self.drop_for(&mut books, Shortage::Reserve, &error) {
                 Ok(true) => {}
                 Ok(false) if !is_hopeless && deadline.wait(&self.room_freed, &mut books, POLL) => {}
-                Ok(false) => return (request, Err(error)),
+                Ok(false) => return (request, Err(self.with_holders(&books, own_events, error))),
                 Err(error) => return (request, Err(error)),
             }
         }
@@ -320,6 +320,22 @@ impl Log {
         in_use.try_fold(measure(&self.files.home)?, |most, dir| {
             Ok(most.max(measure(&self.files.home.join(&dir.path))?))
         })
+    }
+
+    /// Names the transactions that keep the channel full, where "take events" would be no help.
+    fn with_holders(&self, books: &Books, own_events: u64, mut error: Error) -> Error {
+        let (state, available) = (&books.state, books.state.queue.unclaimed(&books.claimed));
+        if let Error::Full { limit } = &mut error
+            && (available == 0 || self.settings.when_full == WhenFull::DropOldest)
+        {
+            let not_prepared = state.queue.unclaimed(&state.prepared_takes());
+            limit.held_by = Holders {
+                open_takes: not_prepared > available,
+                open_puts: books.room.reserved.events > own_events,
+                prepared: not_prepared < state.queue.len() || state.prepared_puts() > 0,
+            };
+        }
+        error
     }
 
     fn error_for(&self, shortage: Shortage) -> Error {

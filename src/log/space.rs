@@ -203,7 +203,7 @@ impl Space {
     ) -> Result<u64> {
         let mut file = self.files.get(number).ok_or(Error::Closed)?;
         let mut grown = self.allocate(&mut file, handle, wanted.max(needed));
-        if grown.as_ref().is_err_and(Error::is_full) {
+        if grown.as_ref().is_err_and(less_may_fit) {
             self.files.insert(number, file.clone());
             grown = self.allocate(&mut file, handle, needed);
         }
@@ -267,7 +267,7 @@ impl Space {
         for len in [need.wanted.max(need.needed), need.needed] {
             self.spare = Some(file.clone());
             grown = self.allocate(&mut file, &*handle, len);
-            if !grown.as_ref().is_err_and(Error::is_full) {
+            if !grown.as_ref().is_err_and(less_may_fit) {
                 break;
             }
         }
@@ -399,6 +399,10 @@ impl Space {
     fn delete(&self, path: &Path) -> Result<()> {
         delete(&self.files, path)
     }
+}
+
+fn less_may_fit(error: &Error) -> bool {
+    error.is_full() || error.is_file_too_large()
 }
 
 /// Removes a file that may be gone already.

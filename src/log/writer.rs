@@ -5,13 +5,16 @@
 //! cache needs no pages allocated and written back, so that is used while no taker is close behind.
 
 use std::io::{self, ErrorKind, IoSlice};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::Log;
 use super::format::Position;
 use super::format::frame::{FrameHeader, Section};
 use super::format::record::Records;
+use super::scanner::Scanner;
 use crate::disk::{DiskFile, PAGE_LEN, Pages};
+use crate::error::{IoContext, is_out_of_space};
 use crate::{Error, Result};
 
 /// Events at least this large are written from their transaction's own buffer.
@@ -27,10 +30,20 @@ pub(super) struct ActiveFile {
     pub handle: Arc<dyn DiskFile>,
     /// Where its frames start.
     pub start: u64,
+    /// The size at which it rotates.
+    pub limit: u64,
     /// Space is set aside up to here.
     pub allocated: u64,
     /// Its blocks have been written, with anything, up to here.
     pub written: u64,
+    /// The files without which an open would not find what is written now.
+    pub landmarks: Vec<Landmark>,
+}
+
+/// A path, and the file that it must lead to.
+pub(super) struct Landmark {
+    path: PathBuf,
+    id: Option<(u64, u64)>,
 }
 
 pub(super) struct Writer {
@@ -127,6 +140,29 @@ impl Writer {
 }
 
 impl Log {
+    /// The file `active`, and the one in the channel's own directory that leads to it.
+    pub(super) fn landmarks(&self, active: u64) -> Result<Vec<Landmark>> {
+        let anchor = self.anchor(active).filter(|anchor| *anchor != active);
+        let landmark = |path: PathBuf| {
+            Ok(Landmark { id: self.files.disk.file_id(&path).at("find", &path)?, path })
+        };
+        anchor.into_iter().chain([active]).map(|file| landmark(self.files.path(file))).collect()
+    }
+
+    /// Writing to a file that has been deleted succeeds, so this comes before any acknowledgement.
+    pub(super) fn check_landmarks(&self, writer: &Writer) -> Result<()> {
+        for Landmark { path, id } in writer.active.iter().flat_map(|active| &active.landmarks) {
+            match self.files.disk.file_id(path) {
+                Ok(found) if found == *id => {}
+                Err(cause) if cause.kind() != ErrorKind::NotFound => {
+                    return Err(self.fail(Error::io("find", path, cause)));
+                }
+                _ => return Err(self.fail(Error::Moved { path: path.clone() })),
+            }
+        }
+        Ok(())
+    }
+
     /// Writes the staged frames at `at` in one call, and gives the file that they went to.
     pub(super) fn write_staged<'a>(
         &self,
@@ -160,7 +196,7 @@ impl Log {
             parts.retain(|part| !part.is_empty());
             match file.write_at(&parts, at.offset) {
                 // Refused before its first byte, a write through the cache leaves the log as it was.
-                Err(cause) if cause.kind() == ErrorKind::StorageFull => {
+                Err(cause) if is_out_of_space(&cause) => {
                     return Err(Error::io("write", self.files.path(at.file), cause));
                 }
                 first => self.finish_write(file, at, &mut parts, first)?,
@@ -188,11 +224,23 @@ impl Log {
         }
         buffer[filled..].fill(0);
 
-        let first = file.write_uncached(buffer, start.offset);
+        let first = match file.write_uncached(buffer, start.offset) {
+            // It may have stored any part. If no frame's header is among that, the log is as it was.
+            Err(cause) if is_out_of_space(&cause) && !self.has_header(at, pages_end) => {
+                return Err(Error::io("write", self.files.path(at.file), cause));
+            }
+            first => first,
+        };
         self.finish_write(file, start, &mut [IoSlice::new(buffer)], first)?;
         buffer.copy_within(filled - filled % PAGE_LEN as usize..filled, 0);
         pages.holds_page_of = Some(at.at(start.offset + filled as u64));
         Ok(())
+    }
+
+    /// Whether the file may have a frame's header between `from` and `end`.
+    fn has_header(&self, from: Position, end: u64) -> bool {
+        let mut scanner = Scanner::new(self.files.clone(), self.channel.salt());
+        !matches!(scanner.next_header(from, end), Ok(None))
     }
 
     /// Writes what the `first` attempt at `parts` left over. A write that stops midway fails the log.

@@ -132,7 +132,14 @@ impl<X> Pool<X> {
                 MutexGuard::unlocked(&mut state, || drop(spent));
             }
             if !has_waited {
-                return Err(Error::Full { limit: self.limit_behind(excess) });
+                let mut limit = self.limit_behind(excess);
+                let available = state.queue.available().events;
+                let drops = self.settings.when_full == WhenFull::DropOldest;
+                if drops || (available == 0 && state.elsewhere <= 0) {
+                    limit.held_by.open_takes = state.queue.held().events > available;
+                    limit.held_by.open_puts = state.reserved.events > puts.events;
+                }
+                return Err(Error::Full { limit });
             }
         }
     }

@@ -177,6 +177,7 @@ impl Shared {
     }
 
     fn close(&self) -> Result<()> {
+        self.head.check_process()?;
         let _closing = self.closing.lock();
         if std::mem::replace(&mut self.pool.state.lock().is_closed, true) {
             return Ok(());
@@ -200,7 +201,9 @@ impl Shared {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        if let Err(error) = self.close() {
+        if let Err(error) = self.close()
+            && !matches!(error, Error::Forked { .. })
+        {
             let dir = self.head.dir().display();
             tracing::warn!("the events in memory may not have been saved in {dir}: {error}");
         }
@@ -209,6 +212,7 @@ impl Drop for Shared {
 
 impl Channel for SpillableMemoryChannel {
     fn begin(&self) -> Result<Box<dyn Transaction>> {
+        self.shared.head.check_process()?;
         Ok(Box::new(SpillableTransaction::begin(&self.shared)?))
     }
 
@@ -219,6 +223,9 @@ impl Channel for SpillableMemoryChannel {
     /// Covers memory and disk together. [`Stats::file`] is that of `overflow`.
     fn stats(&self) -> Stats {
         let Shared { pool, head, overflow, .. } = &*self.shared;
+        if head.check_process().is_err() {
+            return head.stats();
+        }
         let mut state = pool.state.lock();
         self.shared.book_losses(&mut state);
         let mut stats = pool.stats(&state);

@@ -218,6 +218,7 @@ impl SpillableTransaction {
 
 impl Transaction for SpillableTransaction {
     fn put_batch(&mut self, events: &[Event]) -> Result<()> {
+        self.shared.head.check_process()?;
         if events.is_empty() {
             return Ok(());
         }
@@ -245,6 +246,7 @@ impl Transaction for SpillableTransaction {
     }
 
     fn take_batch(&mut self, take: Take) -> Result<Vec<Event>> {
+        self.shared.head.check_process()?;
         if self.reserved.events > 0 {
             return Err(Error::MixedTransaction { attempted: "take" });
         }
@@ -269,13 +271,14 @@ impl Transaction for SpillableTransaction {
     }
 
     fn keep_first(&mut self, count: usize) {
-        if count < self.takes.count {
+        if count < self.takes.count && self.shared.head.check_process().is_ok() {
             self.takes.keep_first(&mut self.shared.pool.state.lock(), count);
             self.shared.pool.wake_everyone();
         }
     }
 
     fn commit(mut self: Box<Self>) -> Result<Receipt> {
+        self.shared.head.check_process()?;
         let shared = self.shared.clone();
         let from_disk = self.takes.count - self.takes.share(Store::Memory, usize::MAX);
         let mut state = shared.pool.lock_open()?;
@@ -329,7 +332,7 @@ impl Transaction for SpillableTransaction {
 impl Drop for SpillableTransaction {
     fn drop(&mut self) {
         self.keep_first(0);
-        if self.reserved.events > 0 {
+        if self.reserved.events > 0 && self.shared.head.check_process().is_ok() {
             let mut state = self.shared.pool.state.lock();
             state.reserved -= self.reserved;
             state.extra.promised -= self.promised;

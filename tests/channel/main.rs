@@ -1,8 +1,10 @@
 //! The file channel's library interface, on the real disk.
 
 mod back_pressure;
+mod copies;
 mod cursors;
 mod files;
+mod moves;
 mod nonblocking;
 mod records;
 mod settings;

@@ -4,6 +4,8 @@
 //! once and in order, and nothing else.
 
 mod accounting;
+mod advice;
+mod carrying_on;
 mod contradictions;
 mod damage;
 mod durability;

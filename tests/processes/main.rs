@@ -1,6 +1,8 @@
 //! Real processes on the real disk. Each test runs itself again as the child.
 
+mod forks;
 mod kills;
+mod privileges;
 #[cfg(target_os = "linux")]
 mod shared_syncs;
 

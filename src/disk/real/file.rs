@@ -1,0 +1,102 @@
+//! An open file of the operating system.
+
+use std::fs::File;
+use std::io::{self, IoSlice};
+use std::os::unix::fs::FileExt;
+use std::sync::OnceLock;
+
+use rustix::process::{Resource, getrlimit};
+
+use crate::disk::DiskFile;
+use crate::fork::CloseOnFork;
+
+pub(super) struct RealFile {
+    file: CloseOnFork<File>,
+    /// The same file opened with `O_DIRECT`, once that has been wanted, if it is to be had.
+    uncached: OnceLock<Option<CloseOnFork<File>>>,
+}
+
+impl RealFile {
+    pub fn new(file: File) -> Self {
+        Self { file: CloseOnFork::new(file), uncached: OnceLock::new() }
+    }
+
+    /// By descriptor, because the file has been renamed since it was opened.
+    #[cfg(target_os = "linux")]
+    fn open_uncached(&self) -> Option<File> {
+        use rustix::fs::{Mode, OFlags};
+        use std::os::unix::fs::MetadataExt;
+        let path = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&*self.file));
+        let flags = OFlags::WRONLY | OFlags::DIRECT | OFlags::CLOEXEC;
+        let opened = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
+        let identity = |file: &File| file.metadata().map(|it| (it.dev(), it.ino())).ok();
+        (identity(&opened)? == identity(&self.file)?).then_some(opened)
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn open_uncached(&self) -> Option<File> {
+        None
+    }
+}
+
+impl DiskFile for RealFile {
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        self.file.read_at(buffer, offset)
+    }
+
+    fn write_at(&self, parts: &[IoSlice<'_>], offset: u64) -> io::Result<usize> {
+        match parts {
+            [only] => self.file.write_at(only, offset),
+            _ => Ok(rustix::io::pwritev(&*self.file, parts, offset)?),
+        }
+    }
+
+    fn write_uncached(&self, pages: &[u8], offset: u64) -> io::Result<usize> {
+        let uncached = self.uncached.get_or_init(|| self.open_uncached().map(CloseOnFork::new));
+        match uncached.as_ref().map(|file| file.write_at(pages, offset)) {
+            // The device wants a coarser alignment.
+            Some(Err(error)) if error.kind() == io::ErrorKind::InvalidInput => {}
+            Some(written) => return written,
+            None => {}
+        }
+        self.file.write_at(pages, offset)
+    }
+
+    // The standard library makes this `fdatasync` on Linux and `F_FULLFSYNC` on macOS.
+    fn sync(&self) -> io::Result<()> {
+        self.file.sync_data()
+    }
+
+    fn len(&self) -> io::Result<u64> {
+        Ok(self.file.metadata()?.len())
+    }
+
+    fn allocate(&self, len: u64) -> io::Result<()> {
+        let current = self.len()?;
+        if len <= current {
+            return Ok(());
+        }
+        // Trying would raise SIGXFSZ, which kills a program that has not thought of it.
+        if getrlimit(Resource::Fsize).current.is_some_and(|limit| len > limit) {
+            return Err(rustix::io::Errno::FBIG.into());
+        }
+        #[cfg(target_os = "linux")]
+        {
+            use rustix::fs::{FallocateFlags, fallocate};
+            let grow = || fallocate(&*self.file, FallocateFlags::empty(), current, len - current);
+            match rustix::io::retry_on_intr(grow) {
+                Err(rustix::io::Errno::OPNOTSUPP | rustix::io::Errno::NOSYS) => {}
+                result => return Ok(result?),
+            }
+        }
+        static ZEROS: [u8; 64 << 10] = [0; 64 << 10];
+        (current..len).step_by(ZEROS.len()).try_for_each(|offset| {
+            let count = (len - offset).min(ZEROS.len() as u64);
+            self.file.write_all_at(&ZEROS[..count as usize], offset)
+        })
+    }
+
+    fn truncate(&self, len: u64) -> io::Result<()> {
+        self.file.set_len(len)
+    }
+}
