@@ -186,7 +186,8 @@ impl Log {
             Some(free_space) => free_space,
             None => {
                 let dirs = books.state.dirs.clone();
-                let free_space = MutexGuard::unlocked(books, || self.measure_free_space(&dirs))?;
+                let free_space = MutexGuard::unlocked(books, || self.measure_free_space(&dirs));
+                let free_space = books.check_open().and(free_space)?;
                 *books.room.free_space.insert(free_space)
             }
         };
