@@ -202,9 +202,10 @@ pub enum Error {
     /// Stored bytes are damaged or missing.
     #[error(
         "{} is damaged at offset {offset}: {problem}; {}. \
-         Run `file-channel repair` on the channel, or set on-damage=skip",
+         {}",
         file.display(),
-        affected(events)
+        affected(events),
+        remedy(problem)
     )]
     Corrupt {
         /// The damaged or missing file.
@@ -480,10 +481,21 @@ fn owner(pid: Option<u32>) -> String {
     pid.map_or_else(|| "another process".to_owned(), |pid| format!("process {pid}"))
 }
 
+/// The problem of damage that is a failed read. That may pass, so nothing skips it unasked.
+pub(crate) const UNREADABLE: &str = "the disk cannot read it (input/output error)";
+
+fn remedy(problem: &str) -> &'static str {
+    if problem.starts_with(UNREADABLE) {
+        "Try again, and if it lasts run `file-channel repair` on the channel"
+    } else {
+        "Run `file-channel repair` on the channel, or set on-damage=skip"
+    }
+}
+
 /// Says in words which events some damage affects.
 pub(crate) fn affected(events: &Option<Range<u64>>) -> String {
     match events {
-        None => "which events are affected cannot be told".to_owned(),
+        None => "how many events are affected is unknown".to_owned(),
         Some(ids) if ids.is_empty() => "no event is affected".to_owned(),
         Some(ids) if ids.end - ids.start == 1 => format!("event {} is affected", ids.start),
         Some(ids) => {

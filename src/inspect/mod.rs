@@ -77,5 +77,6 @@ fn packer_at_hand(plan: &OpenPlan, replayed: &Replayed) -> Arc<Packer> {
 }
 
 fn event_reader(replayed: &Replayed, packer: &Arc<Packer>) -> EventReader {
-    EventReader::new(scanner(replayed), packer.clone())
+    let state = &replayed.state;
+    EventReader::new(scanner(replayed), packer.clone()).ending_at(state.position, state.next_id)
 }

@@ -7,8 +7,9 @@ use bytes::Bytes;
 
 use crate::log::describe;
 use crate::log::directory::{RESERVE, SPARE, owner_pid};
+use crate::log::head::HeadCommit;
 use crate::log::pack::Subject;
-use crate::{Damage, FileOptions, Health, Prepared, Result, Stats};
+use crate::{Damage, FileOptions, Health, Prepared, Result, Stats, TornTail};
 
 /// A channel as its files show it.
 #[derive(Debug, Clone)]
@@ -35,6 +36,8 @@ pub struct Status {
     pub prepared: Vec<Prepared>,
     /// Damage that an open would meet. Only [`verify`](super::verify()) reads the events too.
     pub damage: Vec<Damage>,
+    /// What the next open will cut off.
+    pub torn_tail: Option<TornTail>,
 }
 
 /// Reads what the channel in `dir` holds.
@@ -46,7 +49,7 @@ pub fn status(dir: impl AsRef<Path>, options: &FileOptions) -> Result<Status> {
 
     let health = if damage.is_empty() { Health::Healthy } else { Health::Damaged };
     let mut stats = Stats { capacity: plan.settings.capacity, health, ..Stats::default() };
-    describe(state, &state.prepared_takes(), None, files, &mut stats);
+    describe(state, &state.prepared_takes(), None, files, &mut HeadCommit::default(), &mut stats);
     let dirs = state.dirs.iter().map(|dir| plan.dir.join(&dir.path)).chain([plan.dir.clone()]);
     let entries = dirs.filter_map(|dir| plan.disk.list(&dir).ok()).flatten();
     let blanks =
@@ -76,5 +79,6 @@ pub fn status(dir: impl AsRef<Path>, options: &FileOptions) -> Result<Status> {
         encrypted_cursors,
         prepared: state.prepared.iter().map(prepared).collect(),
         damage,
+        torn_tail: replayed.torn_tail.clone(),
     })
 }

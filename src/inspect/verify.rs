@@ -6,7 +6,7 @@ use crate::disk::LockMode;
 use crate::log::discover::Scrutiny;
 use crate::log::reader::{BAD_FRAME, Batch, EventReader, Fault};
 use crate::log::replay::Replayed;
-use crate::log::{OpenPlan, directory};
+use crate::log::{OpenPlan, checkpoint, directory};
 use crate::{Damage, FileOptions, Result, TornTail};
 
 /// What [`verify`] found. It is also the plan of a [`repair`](super::repair()), which removes
@@ -18,8 +18,10 @@ pub struct Verification {
     pub events: u64,
     /// Everything that is wrong or missing. Empty for a sound channel.
     pub damage: Vec<Damage>,
-    /// An unfinished write, which the next open will cut off. That is no damage.
+    /// An unfinished write, which the next open will cut off. It is not counted as damage.
     pub torn_tail: Option<TornTail>,
+    /// Frames with a damaged header or records, all of whose events are intact and can be taken.
+    pub frames_read_around: u64,
 }
 
 /// Reads every held event, and all that recovery could need to find them. Bytes that only concern
@@ -36,25 +38,39 @@ pub fn verify(dir: impl AsRef<Path>, options: &FileOptions) -> Result<Verificati
 pub(super) fn survey(plan: &OpenPlan, replayed: &Replayed) -> Result<Verification> {
     let (packer, mut damage) = (super::packer_at_hand(plan, replayed), Vec::new());
     let reader = || super::event_reader(replayed, &packer);
-    let events = check_queued_events(replayed, reader(), &mut damage)?;
+    let mut queue_reader = reader();
+    let events = check_queued_events(replayed, &mut queue_reader, &mut damage)?;
     check_prepared_puts(replayed, reader(), &mut damage)?;
 
-    // Reading has told exactly which events are lost, so whatever else is wrong affects none.
-    let harmless = check_newest_file(replayed)?.into_iter().chain(replayed.missing_files());
-    let replay_damage =
-        replayed.damage.iter().map(|found| Damage { events: None, ..found.clone() });
-    for found in replay_damage.chain(harmless.map(|found| found.affecting(0..0))) {
-        if !damage.iter().any(|known| known.file == found.file && known.offset == found.offset) {
-            damage.push(found);
+    // Reading has told which of the events that the state knows are lost. It may not know all.
+    for found in &replayed.damage {
+        match damage.iter_mut().rfind(|known| known.overlaps(found)) {
+            Some(known) if found.events.is_none() => known.leave_open(),
+            Some(_) => {}
+            None => damage.push(Damage { events: None, ..found.clone() }),
         }
     }
-    Ok(Verification { events, damage, torn_tail: replayed.torn_tail.clone() })
+    let (end, files) = (replayed.state.position, &replayed.files);
+    let others = check_newest_file(replayed)?.into_iter().chain(replayed.missing_files());
+    for found in others.chain(checkpoint::unreadable(&*plan.disk, &plan.dir)) {
+        if !damage.iter().any(|known| known.overlaps(&found)) {
+            damage.push(found.affecting(0..0));
+        }
+    }
+    // Damage that reaches the end of the log may have wiped out frames beyond it.
+    let newest = files.path(end.file);
+    let is_at_end =
+        |found: &&mut Damage| found.file == newest && found.offset + found.len >= end.offset;
+    damage.iter_mut().filter(is_at_end).for_each(Damage::leave_open);
+
+    let frames_read_around = queue_reader.frames_read_around();
+    Ok(Verification { events, damage, torn_tail: replayed.torn_tail.clone(), frames_read_around })
 }
 
 /// Gives the number that are intact.
 fn check_queued_events(
     replayed: &Replayed,
-    mut reader: EventReader,
+    reader: &mut EventReader,
     damage: &mut Vec<Damage>,
 ) -> Result<u64> {
     let mut intact = 0;
@@ -106,7 +122,7 @@ fn check_prepared_puts(
 /// What recovery would fall back on if the checkpoint were lost: both snapshots, and every frame.
 fn check_newest_file(replayed: &Replayed) -> Result<Vec<Damage>> {
     let (end, files) = (replayed.state.position, &replayed.files);
-    let (path, mut damage) = (files.path(end.file), Vec::new());
+    let mut damage = Vec::new();
     if files.get(end.file).is_none_or(|file| file.len < end.offset) {
         return Ok(damage);
     }
@@ -117,7 +133,7 @@ fn check_newest_file(replayed: &Replayed) -> Result<Vec<Damage>> {
     };
     if !files.read_start(end.file, true)?.whole {
         let problem = "a copy of the file's snapshot fails its checksum";
-        damage.push(Damage::new(path.clone(), 0..first_frame.offset, problem));
+        damage.push(files.explain(end.file, 0..first_frame.offset, problem));
     }
     let mut at = first_frame;
     while at < end {
@@ -125,7 +141,7 @@ fn check_newest_file(replayed: &Replayed) -> Result<Vec<Damage>> {
             Some(frame) => frame.header.end(),
             None => {
                 let next = scanner.next_after(at, end.offset)?.unwrap_or(end);
-                damage.push(Damage::new(path.clone(), at.offset..next.offset, BAD_FRAME));
+                damage.push(files.explain(end.file, at.offset..next.offset, BAD_FRAME));
                 next
             }
         };

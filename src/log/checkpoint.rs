@@ -6,8 +6,11 @@
 use std::io::{self, ErrorKind, IoSlice};
 use std::path::Path;
 
+use rustix::io::Errno;
+
 use super::Log;
 use super::books::Books;
+use super::damage::Damage;
 use super::directory::CHECKPOINT;
 use super::files::judge_snapshot;
 use super::format::Position;
@@ -15,6 +18,7 @@ use super::format::frame::FrameHeader;
 use super::format::snapshot::{self, ENVELOPE_LEN, Envelope};
 use super::space::Space;
 use super::state::State;
+use super::unreadable::{is_media_error, read_around};
 use crate::disk::{Disk, DiskFile, OpenMode};
 use crate::error::IoContext;
 use crate::{Result, SyncPolicy};
@@ -52,13 +56,25 @@ pub(super) fn read(disk: &dyn Disk, dir: &Path, map: bool) -> Result<Option<Stat
     }
 }
 
+/// A checkpoint that the disk cannot read. It costs no event.
+pub(crate) fn unreadable(disk: &dyn Disk, dir: &Path) -> Option<Damage> {
+    let path = dir.join(CHECKPOINT);
+    read_copy(disk, &path).err().filter(is_media_error)?;
+    let len = disk.open(&path, OpenMode::Read).and_then(|file| file.len()).unwrap_or(0);
+    Some(Damage::new(path, 0..len, "").unreadable().affecting(0..0))
+}
+
 fn read_copy(disk: &dyn Disk, path: &Path) -> io::Result<Box<dyn AsRef<[u8]>>> {
     let file = disk.open(path, OpenMode::Read)?;
     let mut bytes = vec![0; ENVELOPE_LEN];
-    file.read_full_at(&mut bytes, 0)?;
+    let read = |bytes: &mut [u8]| {
+        let mut outcome = Ok(());
+        read_around(&*file, bytes, 0, |_| outcome = Err(Errno::IO.into())).and(outcome)
+    };
+    read(&mut bytes)?;
     let len = Envelope::decode(&bytes).map_or(0, |envelope| envelope.len);
     bytes.resize(len.min(file.len()?) as usize, 0);
-    file.read_full_at(&mut bytes, 0)?;
+    read(&mut bytes)?;
     Ok(Box::new(bytes))
 }
 

@@ -6,8 +6,9 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::directory::QUARANTINE;
+use super::unreadable::read_around;
 use crate::disk::{Disk, OpenMode};
-use crate::error::{IoContext, affected};
+use crate::error::{IoContext, UNREADABLE, affected};
 use crate::{Error, Result};
 
 /// Stored bytes that are wrong or missing.
@@ -22,6 +23,9 @@ pub struct Damage {
     pub len: u64,
     /// The ids of the events affected: empty if none is, `None` if that cannot be told.
     pub events: Option<Range<u64>>,
+    /// The damage may also have taken events that nothing else records, so `events` is only the
+    /// least that is affected.
+    pub more_may_be_lost: bool,
     /// What is wrong there.
     pub problem: String,
 }
@@ -29,7 +33,33 @@ pub struct Damage {
 impl Damage {
     pub(crate) fn new(file: PathBuf, bytes: Range<u64>, problem: &str) -> Self {
         let len = bytes.end.saturating_sub(bytes.start);
-        Self { file, offset: bytes.start, len, events: None, problem: problem.to_owned() }
+        let (offset, problem) = (bytes.start, problem.to_owned());
+        Self { file, offset, len, events: None, more_may_be_lost: false, problem }
+    }
+
+    /// Whether `events` names all that is affected.
+    pub fn is_extent_known(&self) -> bool {
+        self.events.is_some() && !self.more_may_be_lost
+    }
+
+    /// Whether the disk refuses to read the bytes. That may pass, so only a repair removes it.
+    pub fn is_unreadable(&self) -> bool {
+        self.problem.starts_with(UNREADABLE)
+    }
+
+    pub(crate) fn unreadable(self) -> Self {
+        Self { problem: UNREADABLE.to_owned(), ..self }
+    }
+
+    /// Withdraws the claim that `events` is all.
+    pub(crate) fn leave_open(&mut self) {
+        self.events.take_if(|ids| ids.is_empty());
+        self.more_may_be_lost = self.events.is_some();
+    }
+
+    pub(crate) fn overlaps(&self, other: &Self) -> bool {
+        let end = |damage: &Self| damage.offset + damage.len.max(1);
+        self.file == other.file && self.offset < end(other) && other.offset < end(self)
     }
 
     pub(crate) fn missing(file: PathBuf) -> Self {
@@ -41,7 +71,8 @@ impl Damage {
     }
 
     /// Copies the damaged bytes, durably, into the quarantine of the channel at `dir`. The name
-    /// depends on the damage alone, so doing it again after an interruption leaves one copy.
+    /// depends on the damage alone, so doing it again after an interruption leaves one copy. What
+    /// cannot be read is zeros in it.
     pub(crate) fn quarantine(&self, disk: &dyn Disk, dir: &Path) -> Result<Option<PathBuf>> {
         const CHUNK_LEN: u64 = 1 << 20;
         let Some(name) = self.file.file_name().filter(|_| self.len > 0) else { return Ok(None) };
@@ -55,8 +86,8 @@ impl Damage {
         let copy = disk.open(&path, OpenMode::Create).at("create", &path)?;
         for done in (0..self.len).step_by(CHUNK_LEN as usize) {
             let mut chunk = vec![0; CHUNK_LEN.min(self.len - done) as usize];
-            let read =
-                source.read_full_at(&mut chunk, self.offset + done).at("read", &self.file)?;
+            let read = read_around(&*source, &mut chunk, self.offset + done, drop)
+                .at("read", &self.file)?;
             copy.write_all_at(&mut [IoSlice::new(&chunk[..read])], done).at("write", &path)?;
         }
         copy.sync().at("sync", &path)?;
@@ -67,6 +98,9 @@ impl Damage {
 
     /// What `on-damage=skip` does. A full disk must still drain, so the copy may be left out.
     pub(crate) fn set_aside(&self, disk: &dyn Disk, dir: &Path) -> Result<()> {
+        if self.is_unreadable() {
+            return Err(self.clone().into());
+        }
         tracing::warn!("skipping damage: {self}");
         match self.quarantine(disk, dir) {
             Err(error @ Error::DiskFull { .. }) => {
@@ -81,17 +115,28 @@ impl Damage {
 impl fmt::Display for Damage {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { file, offset, events, problem, .. } = self;
-        write!(f, "{}, offset {offset}: {problem}; {}", file.display(), affected(events))
+        write!(f, "{}, offset {offset}: {problem}; ", file.display())?;
+        match events {
+            Some(ids) if self.more_may_be_lost => write!(
+                f,
+                "at least {}, and whether more are is unknown",
+                affected(&Some(ids.clone()))
+            ),
+            _ => f.write_str(&affected(events)),
+        }
     }
 }
 
 impl From<Damage> for Error {
-    fn from(Damage { file, offset, events, problem, .. }: Damage) -> Self {
+    fn from(Damage { file, offset, events, problem, more_may_be_lost, .. }: Damage) -> Self {
+        let events = events.filter(|_| !more_may_be_lost);
         Self::Corrupt { file, offset, events, problem }
     }
 }
 
 /// The remains of writes that a crash interrupted. No sync is known to have covered them.
+///
+/// Damage to the last writes before a crash looks the same.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TornTail {
@@ -101,15 +146,27 @@ pub struct TornTail {
     pub offset: u64,
     /// How far the remains are known to reach beyond that.
     pub bytes: u64,
+    /// The file itself ends there. A power cut can do that, but so can a truncation, and then an
+    /// unknown number of committed events is missing.
+    pub is_cut_short: bool,
 }
 
 impl fmt::Display for TornTail {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { file, offset, bytes } = self;
-        write!(
-            f,
-            "{} ends in an unfinished write: {bytes} bytes at offset {offset}",
-            file.display()
-        )
+        let Self { offset, bytes, is_cut_short, .. } = self;
+        let file = self.file.display();
+        if *is_cut_short {
+            write!(
+                f,
+                "{file} is cut short after offset {offset}, by a crash or a truncation: \
+                 an unknown number of later events may be missing"
+            )
+        } else {
+            write!(
+                f,
+                "{file} ends in an unfinished write: at least {bytes} bytes at offset {offset} \
+                 (if it was finished and then damaged, an unknown number of events is missing)"
+            )
+        }
     }
 }

@@ -2,13 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::damage::Damage;
 use super::directory::{data_file_name, data_file_number};
 use super::format::snapshot::{self, Decoded, ENVELOPE_LEN, Envelope, SECTOR_LEN};
 use super::format::{Position, VERSION};
+use super::id_set::IdSet;
 use super::state::State;
+use super::unreadable::read_around;
 use crate::disk::{DirEntry, Disk, DiskFile, OpenMode};
 use crate::error::IoContext;
 use crate::sync::Mutex;
@@ -39,6 +43,9 @@ struct Index {
     files: BTreeMap<u64, DataFile>,
     /// Kept here, not by readers, so that it never holds on to the space of a reclaimed file.
     reading: Option<(u64, Arc<dyn DiskFile>)>,
+    /// The offsets in each file that have ever failed to read. They are not forgotten when a later
+    /// read works, because a reader may still hold the zeros that stood in for them.
+    unreadable: BTreeMap<u64, IdSet>,
 }
 
 /// What the start of a data file holds.
@@ -74,6 +81,7 @@ impl DataFiles {
     pub fn remove(&self, number: u64) -> Option<DataFile> {
         let mut index = self.index.lock();
         index.reading.take_if(|(open, _)| *open == number);
+        index.unreadable.remove(&number);
         index.files.remove(&number)
     }
 
@@ -107,6 +115,54 @@ impl DataFiles {
         read.map_err(|cause| Error::io("read", self.path(at.file), cause))
     }
 
+    /// Like [`read`](Self::read), but what the disk cannot read is noted, and reads as zeros. The
+    /// caller must check the bytes, and ask [`explain`](Self::explain) about those that fail.
+    pub fn read_around(&self, buffer: &mut [u8], at: Position) -> Result<usize> {
+        let Some(file) = self.descriptor(at.file)? else { return Ok(0) };
+        let note = |bytes| self.index.lock().unreadable.entry(at.file).or_default().insert(bytes);
+        let read = read_around(&*file, buffer, at.offset, note);
+        read.map_err(|cause| Error::io("read", self.path(at.file), cause))
+    }
+
+    /// The parts of `bytes` that have never failed to read.
+    pub fn readable(&self, number: u64, bytes: Range<u64>) -> Vec<Range<u64>> {
+        let mut parts = IdSet::default();
+        parts.insert(bytes);
+        self.unreadable(number).into_iter().for_each(|bad| parts.remove(bad));
+        parts.ranges().cloned().collect()
+    }
+
+    /// The stretches of a file that have failed to read.
+    pub fn unreadable(&self, number: u64) -> Vec<Range<u64>> {
+        let index = self.index.lock();
+        index.unreadable.get(&number).into_iter().flat_map(IdSet::ranges).cloned().collect()
+    }
+
+    pub fn has_unreadable(&self, number: u64) -> bool {
+        self.is_unreadable(number, 0..u64::MAX)
+    }
+
+    /// Whether any of `bytes` has failed to read.
+    pub fn is_unreadable(&self, number: u64, bytes: Range<u64>) -> bool {
+        let index = self.index.lock();
+        let sound = index.unreadable.get(&number).map(|bad| bad.gap_from(bytes.start));
+        !bytes.is_empty() && sound.is_some_and(|it| it.start > bytes.start || it.end < bytes.end)
+    }
+
+    /// Reports bytes that fail their checks: as unreadable if they are, or else with `problem`.
+    pub fn explain(&self, number: u64, bytes: Range<u64>, problem: &str) -> Damage {
+        let damage = Damage::new(self.path(number), bytes.clone(), problem);
+        if self.is_unreadable(number, bytes) { damage.unreadable() } else { damage }
+    }
+
+    /// Whether the sector at `at` can be read now.
+    pub fn probe(&self, at: Position) -> Result<bool> {
+        let Some(file) = self.descriptor(at.file)? else { return Ok(false) };
+        let mut is_readable = true;
+        let read = read_around(&*file, &mut [0], at.offset, |_| is_readable = false);
+        read.map(|_| is_readable).map_err(|cause| Error::io("read", self.path(at.file), cause))
+    }
+
     /// The file's length now, or `None` if it is missing.
     pub fn current_len(&self, number: u64) -> Result<Option<u64>> {
         let len = self.descriptor(number)?.map(|file| file.len()).transpose();
@@ -138,7 +194,7 @@ impl DataFiles {
         // The first copy's length cannot be trusted, so look for the second at every sector.
         let mut chunk = vec![0; 64 << 10];
         for base in (0..=len / 2).step_by(chunk.len()) {
-            let read = self.read(&mut chunk, Position { file: number, offset: base })?;
+            let read = self.read_around(&mut chunk, Position { file: number, offset: base })?;
             for (index, sector) in chunk[..read].chunks(SECTOR_LEN as usize).enumerate() {
                 let offset = base + index as u64 * SECTOR_LEN;
                 if Envelope::decode(sector).is_some_and(|envelope| envelope.stride == offset)
@@ -153,13 +209,13 @@ impl DataFiles {
 
     fn read_copy(&self, at: Position, file_len: u64) -> Result<Option<State>> {
         let mut bytes = vec![0; ENVELOPE_LEN];
-        self.read(&mut bytes, at)?;
+        self.read_around(&mut bytes, at)?;
         let Some(envelope) = Envelope::decode(&bytes) else { return Ok(None) };
         if envelope.stride == 0 || at.offset + envelope.len > file_len {
             return Ok(None);
         }
         bytes.resize(envelope.len as usize, 0);
-        self.read(&mut bytes, at)?;
+        self.read_around(&mut bytes, at)?;
         let state = judge_snapshot(&bytes, &self.path(at.file))?;
         Ok(state.filter(|state| state.position == at.at(2 * envelope.stride)))
     }

@@ -209,6 +209,7 @@ impl Log {
             reclaiming: Mutex::new(()),
             space: Mutex::new(space),
             syncing: Mutex::new(()),
+            head: Mutex::default(),
             books: Mutex::new(books),
             events_available: Condvar::new(),
             room_freed: Condvar::new(),
@@ -232,7 +233,9 @@ impl Log {
             self.books.lock().active = Some(Arc::clone(&handle));
             let tail = state.position.offset;
             if tail <= file.len {
-                self.rewrite(&*handle, state.position.at(replayed.confirmed.min(tail)), tail)?;
+                for part in self.files.readable(state.position.file, replayed.confirmed..tail) {
+                    self.rewrite(&*handle, state.position.at(part.start), part.end)?;
+                }
             }
             if can_continue {
                 self.check_again(state.position.at(replayed.confirmed), tail)?;

@@ -4,7 +4,7 @@
 
 mod append;
 mod books;
-mod checkpoint;
+pub(crate) mod checkpoint;
 mod chores;
 pub(crate) mod damage;
 mod data_dir;
@@ -13,6 +13,7 @@ pub(crate) mod discover;
 pub(crate) mod files;
 pub(crate) mod format;
 mod group;
+pub(crate) mod head;
 pub(crate) mod id_set;
 pub(crate) mod keys;
 mod lifecycle;
@@ -22,6 +23,7 @@ pub(crate) mod queue;
 pub(crate) mod reader;
 pub(crate) mod replay;
 mod report;
+mod rescue;
 mod roll;
 mod room;
 pub(crate) mod scanner;
@@ -29,6 +31,7 @@ mod space;
 pub(crate) mod state;
 mod strangers;
 mod take;
+mod unreadable;
 mod writer;
 
 use std::sync::Arc;
@@ -46,6 +49,7 @@ use self::chores::Chores;
 use self::files::DataFiles;
 use self::format::Position;
 use self::group::GroupCommit;
+use self::head::HeadCommit;
 use self::pack::Packer;
 use self::reader::EventReader;
 use self::space::Space;
@@ -81,6 +85,8 @@ pub(crate) struct Log {
     space: Mutex<Space>,
     /// One sync at a time: of two on one file, only one would learn of a failure.
     syncing: Mutex<()>,
+    /// Copied out for use, so that it is never held during I/O.
+    head: Mutex<HeadCommit>,
     /// Never held during I/O.
     books: Mutex<Books>,
     events_available: Condvar,

@@ -1,5 +1,6 @@
 //! Turning the queue's pointers back into events.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,9 +9,10 @@ use super::format::Position;
 use super::format::events::EventDecoder;
 use super::format::frame::HEADER_LEN;
 use super::format::packing::KeyId;
-use super::format::record::{Extent, Taken, Verdict};
+use super::format::record::{Extent, Taken};
 use super::pack::{ALTERED, Packer, Refusal};
 use super::queue::Run;
+use super::rescue::{Rescued, Rescuer};
 use super::scanner::{Frame, Scanner};
 use crate::{Error, Event};
 
@@ -66,6 +68,20 @@ pub(crate) struct EventReader {
     scanner: Scanner,
     packer: Arc<Packer>,
     place: Option<Place>,
+    rescuer: Rescuer,
+    /// The damaged frames that cost no event, by where their events start.
+    harmless: BTreeSet<Position>,
+}
+
+/// What became of the search for a commit.
+enum Located {
+    Commit(Frame, Range<u64>),
+    /// It is in none of the intact frames. The `stretches` since the commit before it are damaged.
+    Lost {
+        stretches: Vec<Range<Position>>,
+        bytes: Range<u64>,
+        ids: Range<u64>,
+    },
 }
 
 /// The commit that was read last, and the one of its frames that is loaded.
@@ -85,7 +101,26 @@ impl Place {
 
 impl EventReader {
     pub fn new(scanner: Scanner, packer: Arc<Packer>) -> Self {
-        Self { scanner, packer, place: None }
+        let rescuer = Rescuer::new(scanner.files.clone(), scanner.salt);
+        Self { scanner, packer, place: None, rescuer, harmless: BTreeSet::new() }
+    }
+
+    /// For reading a log that is not open, and so may end without a frame that gives the next id.
+    pub fn ending_at(mut self, end: Position, next_id: u64) -> Self {
+        self.rescuer.log_end = Some((end, next_id));
+        self
+    }
+
+    /// Drops all that has been read, so that a read that failed is tried again.
+    pub fn forget(&mut self) {
+        self.scanner.forget();
+        self.rescuer = Rescuer::new(self.scanner.files.clone(), self.scanner.salt);
+        self.place = None;
+    }
+
+    /// How many damaged frames have been read without the loss of an event.
+    pub fn frames_read_around(&self) -> u64 {
+        self.harmless.len() as u64
     }
 
     /// Adds `ids` of `run` to `batch` while it stays within `max_bytes`, and advances `ids.start`
@@ -139,11 +174,13 @@ impl EventReader {
         Ok(())
     }
 
-    /// When the event `id` of `run` was committed, in milliseconds since 1970.
-    pub fn commit_time(&mut self, run: &Run, id: u64) -> Option<u64> {
-        match self.find_commit(run, id).ok()?.0.records.verdict {
-            Verdict::Commit { time_ms, .. } => Some(time_ms),
-            _ => None,
+    /// The frame that committed the event `id` of `run`, and all the ids that it gave out.
+    pub fn intact_commit(&mut self, run: &Run, id: u64) -> Result<(Frame, Range<u64>), Fault> {
+        match self.find_commit(run, id)? {
+            Located::Commit(frame, ids) => Ok((frame, ids)),
+            Located::Lost { bytes, ids, .. } => {
+                Err(self.damage(run.start.file, bytes, ids, BAD_FRAME, run))
+            }
         }
     }
 
@@ -156,6 +193,10 @@ impl EventReader {
             Err(fault) => return Err(fault),
         };
         let (mut events, mut damage) = (Vec::new(), Vec::new());
+        if decoder.remaining().start > 0 {
+            let Position { file, offset } = extent.position;
+            damage.push(self.describe(file, offset..start.offset, BAD_FRAME));
+        }
         while let Some(index) = decoder.remaining().next() {
             match decoder.read(index) {
                 Ok(event) => events.push(event.without_id()),
@@ -166,6 +207,7 @@ impl EventReader {
     }
 
     /// The events of a streamed or prepared frame, numbered from `first_id`, and where they start.
+    /// If the frame is damaged, the first ones may be lacking.
     fn load_extent(
         &mut self,
         extent: Extent,
@@ -179,8 +221,12 @@ impl EventReader {
         match frame.filter(|frame| frame.records.put.is_some_and(|put| put.count == extent.count)) {
             Some(frame) => self.load_events(&frame, extent.key, first_id, limit),
             None => {
+                if let Some(rescued) = self.rescuer.extent(extent, first_id)? {
+                    self.note_rescue(at, &rescued);
+                    return Ok((rescued.bytes.start, rescued.events));
+                }
                 let bytes = at.offset..limit.max(at.offset + extent.bytes);
-                let damage = self.describe(at.file, bytes, BAD_FRAME);
+                let damage = self.describe_lost_frames(at.file, bytes);
                 Err(Fault::Damage(damage.affecting(first_id..first_id + extent.count)))
             }
         }
@@ -213,7 +259,12 @@ impl EventReader {
 
     /// Loads the frame that holds the event `id`.
     fn seek(&mut self, run: &Run, id: u64) -> Result<Place, Fault> {
-        let (commit, commit_ids) = self.find_commit(run, id)?;
+        let (commit, commit_ids) = match self.find_commit(run, id)? {
+            Located::Commit(commit, ids) => (commit, ids),
+            Located::Lost { stretches, bytes, ids } => {
+                return self.rescue(run, stretches, bytes, ids);
+            }
+        };
         let mut first_id = commit_ids.start;
         let extent = commit.records.extents().iter().find(|extent| {
             let holds_id = id < first_id + extent.count;
@@ -237,13 +288,55 @@ impl EventReader {
             }
             failed => failed,
         })?;
+        if let Some(extent) = extent.filter(|_| id < events.remaining().start) {
+            let (bytes, lost) = (extent.position.offset..events_start.offset, events.remaining());
+            return Err(self.damage(events_start.file, bytes, id..lost.start, BAD_FRAME, run));
+        }
         let commit = commit.header.position..commit.header.end();
         Ok(Place { commit, commit_ids, events_start, events })
     }
 
+    /// Loads the first of the `lost` events from what is left of their frames, in `bytes`.
+    fn rescue(
+        &mut self,
+        run: &Run,
+        stretches: Vec<Range<Position>>,
+        bytes: Range<u64>,
+        lost: Range<u64>,
+    ) -> Result<Place, Fault> {
+        let file = run.start.file;
+        for stretch in stretches.into_iter().filter(|_| run.key.is_none()) {
+            let rescued = self.rescuer.commit(stretch.clone(), !run.borrowed_files.is_empty())?;
+            let Some(rescued) = rescued else { continue };
+            let (saved, events_start) = (rescued.events.remaining(), rescued.bytes.start);
+            if saved.contains(&lost.start) {
+                self.note_rescue(stretch.start, &rescued);
+                let events = rescued.events;
+                return Ok(Place { commit: stretch, commit_ids: saved, events_start, events });
+            } else if lost.start < saved.start {
+                let (bytes, ids) = (bytes.start..events_start.offset, lost.start..saved.start);
+                return Err(self.damage(file, bytes, ids, BAD_FRAME, run));
+            }
+        }
+        let ids = lost.start..lost.end.min(run.ids.end);
+        Err(Fault::Damage(self.describe_lost_frames(file, bytes).affecting(ids)))
+    }
+
+    /// Damage that costs no event stops no reader, so it is told here.
+    fn note_rescue(&mut self, frame: Position, rescued: &Rescued) {
+        let events_start = rescued.bytes.start;
+        if rescued.is_complete && self.harmless.insert(events_start) {
+            let damage = self.describe(frame.file, frame.offset..events_start.offset, BAD_FRAME);
+            let (file, offset, problem) = (damage.file.display(), damage.offset, &damage.problem);
+            tracing::warn!(
+                "{file}, offset {offset}: {problem}; its events pass their own checksums"
+            );
+        }
+    }
+
     /// Walks the run to the commit that gave out `id`. A bad frame on the way matters only if
     /// that commit never turns up.
-    fn find_commit(&mut self, run: &Run, id: u64) -> Result<(Frame, Range<u64>), Fault> {
+    fn find_commit(&mut self, run: &Run, id: u64) -> Result<Located, Fault> {
         // A frame before the run is no guide: a contradictory one may claim to end inside it.
         let is_on_the_way =
             |place: &&Place| place.commit.start >= run.start && place.commit_ids.start <= id;
@@ -252,28 +345,31 @@ impl EventReader {
         });
         let mut at =
             known.filter(|at| at.file == run.start.file).unwrap_or_default().max(run.start);
-        let (mut bad_bytes, mut lost) = (None::<Range<u64>>, id..run.ids.end);
+        let (mut stretches, mut lost) = (Vec::new(), id..run.ids.end);
         while at.offset < run.end_offset {
             let Some(frame) = self.scanner.frame(at, run.end_offset)? else {
                 let next = self.scanner.next_after(at, run.end_offset)?;
                 let next = next.unwrap_or(at.at(run.end_offset));
-                bad_bytes = Some(bad_bytes.map_or(at.offset, |bad| bad.start)..next.offset);
+                stretches.push(at..next);
                 at = next;
                 continue;
             };
             match frame.records.committed_ids() {
-                Some(ids) if ids.contains(&id) => return Ok((frame, ids)),
+                Some(ids) if ids.contains(&id) => return Ok(Located::Commit(frame, ids)),
                 Some(ids) if ids.start > id => {
                     lost.end = ids.start;
                     break;
                 }
-                Some(_) => bad_bytes = None,
+                Some(_) => stretches.clear(),
                 None => {}
             }
             at = frame.header.end();
         }
-        let bytes = bad_bytes.unwrap_or(at.offset..at.offset);
-        Err(self.damage(run.start.file, bytes, lost, BAD_FRAME, run))
+        let bytes = match (stretches.first(), stretches.last()) {
+            (Some(first), Some(last)) => first.start.offset..last.end.offset,
+            _ => at.offset..at.offset,
+        };
+        Ok(Located::Lost { stretches, bytes, ids: lost })
     }
 
     fn damage(
@@ -288,14 +384,22 @@ impl EventReader {
         Fault::Damage(self.describe(file, bytes, problem).affecting(ids))
     }
 
+    /// A rescue reads elsewhere in the file too, so any failed read may be why it found nothing.
+    fn describe_lost_frames(&self, file: u64, bytes: Range<u64>) -> Damage {
+        let damage = self.describe(file, bytes, BAD_FRAME);
+        if self.scanner.files.has_unreadable(file) { damage.unreadable() } else { damage }
+    }
+
     fn describe(&self, file: u64, bytes: Range<u64>, problem: &str) -> Damage {
         let path = self.scanner.files.path(file);
         match self.scanner.files.current_len(file) {
             Ok(None) => Damage::missing(path),
-            Ok(Some(len)) if len < bytes.end => {
+            Ok(Some(len))
+                if len < bytes.end && !self.scanner.files.is_unreadable(file, bytes.clone()) =>
+            {
                 Damage::new(path, bytes.start.min(len)..len, "the file ends too soon")
             }
-            _ => Damage::new(path, bytes, problem),
+            _ => self.scanner.files.explain(file, bytes, problem),
         }
     }
 }

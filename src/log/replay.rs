@@ -20,14 +20,17 @@ use super::format::frame::HEADER_LEN;
 use super::format::record::Verdict;
 use super::queue::Run;
 use super::reader::BAD_FRAME;
-use super::roll::{LONG_FRAME, is_at_start};
+use super::roll::{LONG_FRAME, SEAL_ROOM, is_at_start};
 use super::scanner::{Frame, Scanner};
 use super::state::{ID_SKIP, State};
 use crate::Result;
+use crate::disk::PAGE_LEN;
 
 /// How far a quick open looks past a bad frame. Only the first frames of a file may be longer than
 /// [`LONG_FRAME`], so anywhere else this reaches the next header even if the bad one is wiped out.
 const LOOKAHEAD: u64 = LONG_FRAME + (64 << 10);
+/// Hardly any frame ends in this many zeros.
+const WIPED_LEN: u64 = 8;
 
 pub(crate) struct Replayed {
     pub state: State,
@@ -123,7 +126,7 @@ impl Replay {
         if start.offset == 0 {
             let first = self.scanner.next_header(start, len)?.map_or(len, |at| at.position.offset);
             let problem = "both copies of the file's snapshot fail their checksums";
-            self.out.damage.push(Damage::new(path.clone(), 0..first, problem));
+            self.out.damage.push(self.out.files.explain(start.file, 0..first, problem));
             (self.out.state.position.offset, after_damage) = (first, true);
         }
         loop {
@@ -137,18 +140,92 @@ impl Replay {
                         return Ok(Some(next_file));
                     }
                 }
-                None if self.is_confirmed(at, len)? => {
+                None if self.is_confirmed(at, len)? || self.is_hidden(at, len)? => {
                     let next = self.scanner.next_after(at, len)?.unwrap_or(at.at(len));
-                    self.out.damage.push(Damage::new(
-                        path.clone(),
-                        at.offset..next.offset,
-                        BAD_FRAME,
-                    ));
+                    let damage = self.out.files.explain(at.file, at.offset..next.offset, BAD_FRAME);
+                    // Only damage that a later frame confirms is sure to be there on another try.
+                    let is_certain = at.offset < self.out.confirmed;
+                    self.out.damage.push(if is_certain { damage } else { damage.unreadable() });
+                    self.out.torn_tail = None;
                     self.lost_from.get_or_insert(at);
                     (self.out.state.position, after_damage) = (next, true);
                 }
-                _ => return Ok(None),
+                _ => return self.check_end(start, len).map(|()| None),
             }
+        }
+    }
+
+    /// Whether an unreadable sector may hide the frame at `at`, or a later one that confirms it.
+    fn is_hidden(&mut self, at: Position, len: u64) -> Result<bool> {
+        let end = match self.scrutiny {
+            Scrutiny::Live => {
+                let header = self.scanner.header(at, len)?;
+                header.map_or(at.offset + HEADER_LEN, |header| header.end().offset)
+            }
+            _ => len,
+        };
+        Ok(self.out.files.is_unreadable(at.file, at.offset..end))
+    }
+
+    /// Looks for signs that the log once went on beyond the point that replay has reached.
+    fn check_end(&mut self, start: Position, len: u64) -> Result<()> {
+        let end = self.out.state.position;
+        if self.scrutiny == Scrutiny::Live {
+            return Ok(());
+        }
+        let is_unclean = !self.out.state.closed;
+        if is_unclean
+            && end == start
+            && let Some(wiped) = self.wiped_frame_before(end)?
+        {
+            let bytes = wiped.offset..end.offset;
+            self.out.damage.push(self.out.files.explain(end.file, bytes, BAD_FRAME));
+        }
+        let mut bytes = self.out.torn_tail.as_ref().map_or(0, |torn| torn.bytes);
+        if is_unclean && bytes == 0 {
+            // A write ends in zeros up to the end of its page, or in none.
+            let page_end = (end.offset + HEADER_LEN).next_multiple_of(PAGE_LEN);
+            let rest = self.scanner.bytes(end, page_end - end.offset, len)?;
+            if rest.starts_with(&[0; HEADER_LEN as usize]) {
+                bytes = rest.iter().rposition(|byte| *byte != 0).map_or(0, |last| last as u64 + 1);
+            }
+        }
+        // Every frame is written into space that was allocated with room for a seal after it.
+        let is_cut_short = end.offset + bytes + SEAL_ROOM > len
+            && (end.offset + SEAL_ROOM > len || self.is_followed_by_frames(end, len)?);
+        self.out.torn_tail = (bytes > 0 || is_cut_short).then(|| TornTail {
+            file: self.out.files.path(end.file),
+            offset: end.offset,
+            bytes,
+            is_cut_short,
+        });
+        Ok(())
+    }
+
+    fn is_followed_by_frames(&mut self, end: Position, len: u64) -> Result<bool> {
+        Ok(self.scanner.next_header(end, len)?.is_some())
+    }
+
+    /// Zeros at a checkpoint's position end the log, unless they also cover the frame before it:
+    /// then they are damage, and may have wiped out later frames. Gives that frame.
+    fn wiped_frame_before(&mut self, end: Position) -> Result<Option<Position>> {
+        let mut at = end.at(self.out.frames_start);
+        let before = end.at(end.offset.saturating_sub(WIPED_LEN));
+        if before < at || self.scanner.bytes(before, WIPED_LEN, end.offset)?.iter().any(|b| *b != 0)
+        {
+            return Ok(None);
+        }
+        loop {
+            let next = match self.scanner.frame(at, end.offset)? {
+                Some(Frame { header, .. }) if header.end() >= end => {
+                    let is_intact = self.scanner.events(&header, end.offset)?.1;
+                    return Ok((!is_intact).then_some(at));
+                }
+                Some(frame) => Some(frame.header.end()),
+                None => self.scanner.next_after(at, end.offset)?,
+            };
+            let Some(next) = next else { return Ok(Some(at)) };
+            at = next;
         }
     }
 
@@ -157,7 +234,9 @@ impl Replay {
         let start = Position { file: number, offset: 0 };
         let len = self.out.files.current_len(number)?.unwrap_or(0);
         let is_ours = self.scrutiny != Scrutiny::Live
-            && (successor == Some(number) || self.scanner.next_header(start, len)?.is_some());
+            && (successor == Some(number)
+                || self.scanner.next_header(start, len)?.is_some()
+                || self.out.files.has_unreadable(number));
         if is_ours {
             if let Some(skipped) = successor.filter(|successor| *successor != number) {
                 self.out.damage.push(Damage::missing(self.out.files.path(skipped)));
@@ -186,9 +265,19 @@ impl Replay {
     /// A frame that was once durable counts even with damaged events: takers will meet those.
     fn is_complete(&mut self, frame: &Frame, len: u64) -> Result<bool> {
         let at = frame.header.position;
-        Ok(at.offset < self.out.confirmed
+        if at.offset < self.out.confirmed
             || self.scanner.events(&frame.header, len)?.1
-            || self.is_confirmed(at, len)?)
+            || self.is_confirmed(at, len)?
+        {
+            return Ok(true);
+        }
+        let is_hidden = self.is_hidden(at, len)?;
+        if is_hidden {
+            let bytes = frame.header.events_start().offset..frame.header.end().offset;
+            self.out.damage.push(Damage::new(self.out.files.path(at.file), bytes, "").unreadable());
+            self.out.torn_tail = None;
+        }
+        Ok(is_hidden)
     }
 
     fn apply(&mut self, Frame { header, records }: &Frame) {
@@ -258,6 +347,7 @@ impl Replay {
             file: self.out.files.path(bad.file),
             offset: bad.offset,
             bytes: torn_end - bad.offset,
+            is_cut_short: false,
         });
         Ok(false)
     }

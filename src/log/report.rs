@@ -6,10 +6,8 @@ use std::time::{Duration, SystemTime};
 use super::Log;
 use super::books::Phase;
 use super::files::DataFiles;
+use super::head::HeadCommit;
 use super::id_set::IdSet;
-use super::pack::Packer;
-use super::reader::EventReader;
-use super::scanner::Scanner;
 use super::state::State;
 use crate::{FileHolder, FileStats, Health, Stats};
 
@@ -33,7 +31,9 @@ impl Log {
             ..books.counters.clone()
         };
         drop(books);
-        describe(&state, &claimed, pinned, &self.files, &mut stats);
+        let mut head = self.head.lock().clone();
+        describe(&state, &claimed, pinned, &self.files, &mut head, &mut stats);
+        *self.head.lock() = head;
         stats
     }
 }
@@ -44,6 +44,7 @@ pub(crate) fn describe(
     claimed: &IdSet,
     pinned: Option<u64>,
     files: &Arc<DataFiles>,
+    head: &mut HeadCommit,
     stats: &mut Stats,
 ) {
     stats.events = state.queue.len();
@@ -54,7 +55,7 @@ pub(crate) fn describe(
 
     let age = Some(stats.health)
         .filter(|health| *health != Health::Closed)
-        .and_then(|_| oldest_age(state, files));
+        .and_then(|_| oldest_age(state, files, head));
     let oldest = state.needed_files().first().copied().into_iter().chain(pinned).min();
     let oldest = oldest.unwrap_or(state.position.file);
     let file = stats.file.get_or_insert_default();
@@ -64,11 +65,10 @@ pub(crate) fn describe(
     file.totals = state.totals;
 }
 
-fn oldest_age(state: &State, files: &Arc<DataFiles>) -> Option<Duration> {
-    let head = state.queue.runs().next()?;
-    let scanner = Scanner::new(files.clone(), state.channel.salt()).with_small_blocks();
-    let packer = Packer::new(&files.home, state.channel, Vec::new());
-    let time_ms = EventReader::new(scanner, packer.into()).commit_time(head, head.ids.start)?;
+fn oldest_age(state: &State, files: &Arc<DataFiles>, head: &mut HeadCommit) -> Option<Duration> {
+    let run = state.queue.runs().next()?;
+    head.seek(files, state.channel, run, run.ids.start);
+    let time_ms = head.time_ms?;
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     Some(now.saturating_sub(Duration::from_millis(time_ms)))
 }

@@ -25,10 +25,11 @@ pub(crate) struct Frame {
 }
 
 /// Every call takes a `limit`: the offset in the file before which its bytes no longer change.
-/// Nothing beyond it is read, so the cached block never goes stale.
+/// Nothing beyond it is read, so the cached block never goes stale. An unreadable sector reads as
+/// zeros: see [`DataFiles::read_around`].
 pub(crate) struct Scanner {
     pub files: Arc<DataFiles>,
-    salt: u32,
+    pub salt: u32,
     block_len: u64,
     /// Its first `filled` bytes are the file's, from `start` on.
     block: Bytes,
@@ -46,6 +47,11 @@ impl Scanner {
     /// For looking at a frame or two.
     pub fn with_small_blocks(self) -> Self {
         Self { block_len: PEEK_LEN, ..self }
+    }
+
+    /// Makes the next call read the disk again.
+    pub fn forget(&mut self) {
+        self.filled = 0;
     }
 
     /// `len` bytes from `at`, or fewer if the limit or the file ends sooner.
@@ -146,7 +152,7 @@ impl Scanner {
         let wanted = wanted.min(limit.saturating_sub(at.offset)) as usize;
         (self.start, self.filled) = (at, 0);
         let mut buffer = self.reusable_buffer(wanted).unwrap_or_else(|| BytesMut::zeroed(wanted));
-        self.filled = self.files.read(&mut buffer[..wanted], at)?;
+        self.filled = self.files.read_around(&mut buffer[..wanted], at)?;
         self.block = buffer.freeze();
         Ok(())
     }

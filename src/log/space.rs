@@ -313,9 +313,14 @@ impl Space {
     pub fn retire(&mut self, number: u64) -> Result<Option<DataFile>> {
         let Some(file) = self.files.get(number) else { return Ok(None) };
         let slot = usize::from(self.reserve[1] < self.reserve[0]);
-        if file.dir() == self.files.home && self.reserve[slot] < self.reserve_len().min(file.len) {
+        let is_sound = !self.files.has_unreadable(number);
+        if is_sound
+            && file.dir() == self.files.home
+            && self.reserve[slot] < self.reserve_len().min(file.len)
+        {
             self.reserve[slot] = self.reuse(number, &file, RESERVE[slot], self.reserve_len())?.len;
-        } else if self.spare.is_none()
+        } else if is_sound
+            && self.spare.is_none()
             && self.dirs.iter().any(|dir| dir == file.dir())
             && self.max_bytes.is_none_or(|max| self.total() <= max)
             && !self.is_tight(file.dir(), 0)?

@@ -53,6 +53,6 @@ pub(super) fn weed_out_strangers(Replayed { state, files, .. }: &Replayed) -> Re
 
 fn has_magic(files: &DataFiles, file: u64) -> Result<bool> {
     let mut start = [0; MAGIC.len()];
-    files.read(&mut start, Position { file, offset: 0 })?;
-    Ok(start == *MAGIC)
+    files.read_around(&mut start, Position { file, offset: 0 })?;
+    Ok(start == *MAGIC || files.is_unreadable(file, 0..MAGIC.len() as u64))
 }

@@ -22,9 +22,11 @@ impl Log {
     pub fn take(&self, take: Take, batch: &mut Batch) -> Result<()> {
         let mut deadline = Deadline::After(take.wait);
         let outcome = loop {
-            let read = self.read_available(&mut self.reader.lock(), take, batch);
+            let read = self.with_reader(|reader| self.read_available(reader, take, batch));
             match read {
-                Err(Fault::Damage(damage)) if self.settings.on_damage == OnDamage::Skip => {
+                Err(Fault::Damage(damage))
+                    if self.settings.on_damage == OnDamage::Skip && !damage.is_unreadable() =>
+                {
                     match self.skip(&damage) {
                         Err(error) if batch.events.is_empty() => break Err(error),
                         Err(_) => break Ok(()),
@@ -54,10 +56,22 @@ impl Log {
     /// Reads a prepared transaction's events, which stay as they are.
     pub fn read_prepared(&self, prepared: &PreparedTx) -> Result<Vec<Event>> {
         let mut batch = Batch::default();
-        let read = self.read_held(&mut self.reader.lock(), prepared, &mut batch);
+        let read = self.with_reader(|reader| self.read_held(reader, prepared, &mut batch));
         // If it has been decided meanwhile, its files may be gone, and that is no damage.
         self.find_prepared(&prepared.label.xid)?;
         read.map(|()| batch.events).map_err(Error::from)
+    }
+
+    fn with_reader(
+        &self,
+        read: impl FnOnce(&mut EventReader) -> Result<(), Fault>,
+    ) -> Result<(), Fault> {
+        let mut reader = self.reader.lock();
+        let outcome = read(&mut reader);
+        if matches!(&outcome, Err(Fault::Damage(damage)) if damage.is_unreadable()) {
+            reader.forget();
+        }
+        outcome
     }
 
     fn read_held(
@@ -192,6 +206,17 @@ impl Log {
         Ok(claimed)
     }
 
+    /// Where reading resumes once `ids` are gone, so that no later reader walks over their frames.
+    fn resume_after(&self, ids: &Range<u64>, may_read: bool) -> Position {
+        let mut head = self.head.lock().clone();
+        let run = self.books.lock().state.queue.overlapping(ids).last().cloned();
+        if let Some(run) = run.filter(|run| may_read && run.ids.contains(&ids.end)) {
+            head.seek(&self.files, self.channel, &run, ids.end);
+            *self.head.lock() = head.clone();
+        }
+        head.resume_for(ids.end)
+    }
+
     /// Logs the removal of `ranges`, adding to `count` as it goes, and gives up any claim on them.
     pub fn discard(
         &self,
@@ -204,6 +229,10 @@ impl Log {
             let mut records = Records::from(Verdict::Discard { reason });
             let taken = |ids: &Range<u64>| Taken { ids: ids.clone(), resume: Position::default() };
             records.takes = chunk.iter().map(taken).collect();
+            if let Some(first) = records.takes.first_mut() {
+                // Making room for a put does not wait for a sync, and should not for reads either.
+                first.resume = self.resume_after(&first.ids, must_sync);
+            }
             if let Err(error) = self.append(Request::new(records, Vec::new(), must_sync)) {
                 self.unclaim(ranges[index * RANGES_PER_DISCARD..].iter().cloned());
                 return Err(error);

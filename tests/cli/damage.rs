@@ -1,8 +1,12 @@
-//! One flipped byte, from its discovery to its repair.
+//! Damage, from its discovery to its repair.
 
 use std::fs;
 
-use crate::support::{Scratch, log_lines};
+use rustix::process::Signal;
+
+use crate::support::{PROGRAM, Running, Scratch, log_lines};
+
+const LOG: &str = "ch/log-00000001";
 
 /// A hundred events, with a flipped byte in the body of number 50. Also gives the file's name.
 fn damaged_channel() -> (Scratch, String) {
@@ -50,4 +54,55 @@ fn skipping_damage_warns_and_delivers_the_rest() {
     let take = scratch.run("take ch --set on-damage=skip");
     assert_eq!(take.exits(0, &["warning", &file]).text(), log_lines(0..50) + &log_lines(51..100));
     assert_eq!(scratch.status()["skipped"], 1);
+}
+
+/// A channel whose owner was killed once it had acknowledged `count` lines.
+fn killed_after(count: usize, options: &str) -> Scratch {
+    let scratch = Scratch::new();
+    let mut put = scratch.start(&format!("put ch --ack {options}"));
+    put.send(log_lines(0..count));
+    while put.read_line().trim().parse::<usize>().unwrap() < count {}
+    put.stop(Signal::KILL);
+    scratch
+}
+
+#[test]
+fn a_loss_of_unknown_extent_is_never_reported_as_none() {
+    let scratch = killed_after(40, "--batch 40");
+    let mut bytes = fs::read(scratch.path(LOG)).unwrap();
+    bytes[8192..12288].fill(0);
+    scratch.write(LOG, bytes);
+    assert!(scratch.run("verify ch").exits(3, &[]).text().contains("unknown"));
+    scratch.run("take ch").exits(3, &["unknown"]);
+    assert!(scratch.run("status ch").text().contains("unknown"));
+    assert!(scratch.run("repair ch").ok().contains("unknown"));
+    assert!(scratch.run("repair ch --apply").ok().contains("removed at least 0 events"));
+}
+
+#[test]
+fn a_file_cut_short_after_a_kill_opens_and_every_command_says_that_more_may_be_missing() {
+    let scratch = killed_after(200, "--batch 10");
+    scratch.write(LOG, &fs::read(scratch.path(LOG)).unwrap()[..16384]);
+    for command in ["verify ch", "status ch", "repair ch", "repair ch --apply"] {
+        let report = scratch.run(command).ok();
+        assert!(report.contains("may be missing") && !report.contains("no damage"), "{report}");
+    }
+    let taken = scratch.run("take ch").exits(0, &["may be missing"]).text();
+    assert!(!taken.is_empty() && log_lines(0..200).starts_with(&taken));
+}
+
+#[test]
+fn read_errors_that_pass_cost_no_event() {
+    for failing in ["1", "2..9", "4..40", "5+", "6+", "7+"] {
+        let scratch = Scratch::holding(log_lines(0..100));
+        let mut taken = String::new();
+        for command in ["repair ch --apply", "take ch --set on-damage=skip"] {
+            let inject = format!("-f -o trace -e inject=pread64:error=EIO:when={failing} -P");
+            let mut strace = scratch.program("strace", &inject);
+            strace.arg(scratch.path(LOG)).arg(PROGRAM).args(command.split(' '));
+            taken = Running::start(&mut strace).finish().text();
+            assert!(failing != "1" || scratch.read("trace").contains("INJECTED"));
+        }
+        assert_eq!(taken + &scratch.run("take ch").ok(), log_lines(0..100), "{failing}");
+    }
 }

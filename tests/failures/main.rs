@@ -8,13 +8,18 @@ mod advice;
 mod carrying_on;
 mod contradictions;
 mod damage;
+mod discards;
 mod durability;
 mod flipped_bytes;
+mod frames;
 mod full_disk;
 #[path = "../common/heap.rs"]
 mod heap;
 mod limits;
 mod memory;
+mod reports;
+mod rescue;
 mod startup;
 mod support;
+mod unreadable;
 mod waiting;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 
 /// The unit that a power cut keeps or loses.
-const SECTOR: u64 = 512;
+pub(super) const SECTOR: u64 = 512;
 /// The unit of space, and of sharing between forks.
 pub(super) const BLOCK: u64 = 4096;
 

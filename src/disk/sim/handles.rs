@@ -65,7 +65,9 @@ impl Disk for SimDisk {
     fn map(&self, path: &Path) -> io::Result<Box<dyn AsRef<[u8]>>> {
         let mut machine = self.machine();
         machine.begin(Op::Read)?;
-        let bytes = machine.tree.content(machine.tree.inode(path)?).to_vec();
+        let inode = machine.tree.inode(path)?;
+        let bytes = machine.tree.content(inode).to_vec();
+        machine.check_readable(inode, 0..bytes.len() as u64)?;
         machine.counters.bytes_read += bytes.len() as u64;
         Ok(Box::new(bytes))
     }

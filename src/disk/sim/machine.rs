@@ -2,10 +2,12 @@
 //! passes through them.
 
 use std::io::{self, ErrorKind, IoSlice};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use fastrand::Rng;
+use rustix::io::Errno;
 
 use super::content::{BLOCK, space_for};
 use super::fault::Effect;
@@ -46,6 +48,10 @@ pub(super) struct Machine {
     pub open: Vec<Inode>,
     pub locks: Vec<(PathBuf, LockMode)>,
     pub fault: Option<Fault>,
+    /// Bytes that cannot be read. They outlast a crash.
+    pub unreadable: Vec<(Inode, Range<u64>)>,
+    /// Which of the coming reads of files fail, counted from 0.
+    pub failing_reads: Range<u64>,
     pub counters: Counters,
     pub recording: Option<Vec<Step>>,
 }
@@ -60,13 +66,16 @@ impl Machine {
             open: Vec::new(),
             locks: Vec::new(),
             fault: None,
+            unreadable: Vec::new(),
+            failing_reads: 0..0,
             counters: Counters::default(),
             recording: None,
         }
     }
 
     pub fn fork(&mut self) -> Self {
-        Self::new(self.tree.clone(), self.hardware, self.rng.fork())
+        let unreadable = self.unreadable.clone();
+        Self { unreadable, ..Self::new(self.tree.clone(), self.hardware, self.rng.fork()) }
     }
 
     pub fn space_used(&self) -> u64 {
@@ -151,10 +160,22 @@ impl Machine {
         if short { self.rng.usize(1..count) } else { count }
     }
 
+    pub fn check_readable(&mut self, inode: Inode, bytes: Range<u64>) -> io::Result<()> {
+        let Range { start, end } = self.failing_reads;
+        let is_struck = self.failing_reads.contains(&0);
+        self.failing_reads = start.saturating_sub(1)..end.saturating_sub(1);
+        self.counters.faults += u64::from(is_struck);
+        let is_bad = self.unreadable.iter().any(|(file, bad)| {
+            *file == inode && bad.start.max(bytes.start) < bad.end.min(bytes.end)
+        });
+        if is_struck || is_bad { Err(Errno::IO.into()) } else { Ok(()) }
+    }
+
     pub fn read(&mut self, inode: Inode, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
         self.begin(Op::Read)?;
         let left = self.tree.content(inode).len().saturating_sub(offset);
         let count = self.shorten(left.min(buffer.len() as u64) as usize);
+        self.check_readable(inode, offset..offset + count as u64)?;
         self.counters.bytes_read += count as u64;
         Ok(self.tree.content(inode).read(&mut buffer[..count], offset))
     }

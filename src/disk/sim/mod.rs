@@ -6,6 +6,7 @@ mod handles;
 mod machine;
 mod tree;
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,6 +15,7 @@ use std::{fmt, io};
 use fastrand::Rng;
 use parking_lot::{Mutex, MutexGuard};
 
+use content::SECTOR;
 pub use fault::{Fault, Loss, Op};
 use machine::{Hardware, Machine};
 use tree::Tree;
@@ -137,6 +139,29 @@ impl SimDisk {
     /// Arms a fault in place of any that has not struck yet. `None` only disarms.
     pub fn inject(&self, fault: impl Into<Option<Fault>>) {
         self.machine().fault = fault.into();
+    }
+
+    /// Lets `after` reads of files pass, and then fails `count` of them with `EIO`, like a disk that
+    /// is out of reach for a moment.
+    pub fn fail_reads(&self, after: u64, count: u64) {
+        self.machine().failing_reads = after..after.saturating_add(count);
+    }
+
+    /// Makes every read fail with `EIO` that touches a 512-byte sector with any of these `bytes`.
+    ///
+    /// The sectors stay so through writes, renames, forks and crashes, until they are
+    /// [made readable](Self::make_readable).
+    pub fn make_unreadable(&self, path: impl AsRef<Path>, bytes: Range<u64>) -> io::Result<()> {
+        let mut machine = self.machine();
+        let inode = machine.tree.inode(path.as_ref())?;
+        let end = bytes.end.div_ceil(SECTOR).saturating_mul(SECTOR);
+        machine.unreadable.push((inode, bytes.start / SECTOR * SECTOR..end));
+        Ok(())
+    }
+
+    /// Makes every sector readable again, with the bytes that were last written to it.
+    pub fn make_readable(&self) {
+        self.machine().unreadable.clear();
     }
 
     /// Sets the size of the disk, which may be less than is in use.

@@ -10,13 +10,15 @@ use super::{Position, checksum};
 use crate::Event;
 use crate::wire::{Reader, Writer};
 
-const CHECKSUM_LEN: usize = 4;
+pub(super) const CHECKSUM_LEN: usize = 4;
+/// What an empty event takes in a plain frame.
+pub(crate) const MIN_STORED_LEN: u64 = 1 + CHECKSUM_LEN as u64;
 
 /// How far back from the end of a frame the search for intact events reaches. A frame is larger
 /// than this only by its one oversized event.
-const SEARCH_LEN: usize = 8 << 20;
+pub(crate) const SEARCH_LEN: usize = 8 << 20;
 /// The bytes that one search may checksum, so that no content makes it slow.
-const SEARCH_BUDGET: usize = 64 << 20;
+pub(super) const SEARCH_BUDGET: usize = 64 << 20;
 
 /// The bytes that `event` takes in a plain frame.
 #[inline]
@@ -72,16 +74,16 @@ fn seed(salt: u32, index: u64) -> u32 {
 }
 
 /// Where one event's parts lie in its frame's events.
-struct Layout {
+pub(super) struct Layout {
     start: usize,
     headers: Range<usize>,
     body: Range<usize>,
-    end: usize,
+    pub end: usize,
 }
 
 impl Layout {
     #[inline]
-    fn parse(bytes: &[u8], start: usize, checksum_len: usize) -> Option<Self> {
+    pub fn parse(bytes: &[u8], start: usize, checksum_len: usize) -> Option<Self> {
         let mut input = Reader::new(bytes.get(start..)?);
         let prefix = input.varint()?;
         let headers_len = if prefix & 1 == 1 { input.bytes()?.len() } else { 0 };
@@ -93,7 +95,7 @@ impl Layout {
         Some(Self { start, headers, end: body.end + checksum_len, body })
     }
 
-    fn passes(&self, bytes: &[u8], seed: u32) -> bool {
+    pub fn passes(&self, bytes: &[u8], seed: u32) -> bool {
         let stored = Reader::new(&bytes[self.body.end..]).u32();
         stored == Some(checksum(seed, &bytes[self.start..self.body.end]))
     }

@@ -91,6 +91,12 @@ pub(crate) fn salt_of(bytes: &[u8], position: Position) -> Option<u32> {
     Some(input.u32()? ^ checksum(0, checked))
 }
 
+/// Whether `bytes` start with a header of this channel, wherever that was written.
+pub(crate) fn is_header(bytes: &[u8], salt: u32) -> bool {
+    let mut input = Reader::new(bytes);
+    input.take(CHECKED_LEN).is_some_and(|checked| input.u32() == Some(checksum(0, checked) ^ salt))
+}
+
 /// Whether `bytes` look like what is left of a header written at `position`.
 pub(crate) fn is_remnant(bytes: &[u8], position: Position, salt: u32) -> bool {
     let signature = signature(position.file);

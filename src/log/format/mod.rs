@@ -7,6 +7,7 @@ mod golden;
 pub(crate) mod packing;
 pub(crate) mod record;
 pub(crate) mod snapshot;
+pub(crate) mod survivors;
 
 use std::ops::Range;
 

@@ -1,5 +1,5 @@
 use clap::Args;
-use file_channel::{Damage, inspect};
+use file_channel::{Damage, TornTail, inspect};
 
 use crate::console::{self, counted};
 use crate::failure::Result;
@@ -25,8 +25,6 @@ Examples:
   file-channel repair spool
   file-channel repair spool --apply";
 
-const NO_DAMAGE: &str = "no damage: nothing to repair\n";
-
 impl Repair {
     pub fn run(self) -> Result<()> {
         let report = if self.apply { self.carry_out()? } else { self.plan()? };
@@ -37,12 +35,12 @@ impl Repair {
         let (dir, options) = (&self.target.dir, self.target.options()?);
         let found = console::with_spinner("verifying", || inspect::verify(dir, &options))?;
         if found.damage.is_empty() {
-            return Ok(NO_DAMAGE.to_owned());
+            return Ok(nothing_to_repair(&found.torn_tail));
         }
         Ok(format!(
             "{}would keep {}, remove what is damaged, and save its bytes in {}\n\
              nothing has been changed: add --apply to do this\n",
-            list(&found.damage),
+            list(&found.damage, &found.torn_tail),
             counted(found.events, "intact event"),
             dir.join("quarantine").display(),
         ))
@@ -52,14 +50,28 @@ impl Repair {
         let (dir, options) = (&self.target.dir, self.target.options()?);
         let done = console::with_spinner("repairing", || inspect::repair(dir, &options))?;
         if done.damage.is_empty() {
-            return Ok(NO_DAMAGE.to_owned());
+            return Ok(nothing_to_repair(&done.torn_tail));
         }
-        let mut report = list(&done.damage);
+        let mut report = list(&done.damage, &done.torn_tail);
         report.extend(done.quarantined.iter().map(|path| format!("saved {}\n", path.display())));
-        Ok(format!("{report}repaired: removed {}\n", counted(done.events_removed, "event")))
+        let removed = counted(done.events_removed, "event");
+        if done.torn_tail.is_none() && done.damage.iter().all(Damage::is_extent_known) {
+            return Ok(format!("{report}repaired: removed {removed}\n"));
+        }
+        Ok(format!(
+            "{report}repaired: removed at least {removed}; whether more are lost is unknown\n"
+        ))
     }
 }
 
-fn list(damage: &[Damage]) -> String {
-    damage.iter().map(|damage| format!("{damage}\n")).collect()
+fn nothing_to_repair(torn_tail: &Option<TornTail>) -> String {
+    match torn_tail {
+        Some(tail) => format!("{tail}\nnothing to repair: the next open goes on from there\n"),
+        None => "no damage: nothing to repair\n".to_owned(),
+    }
+}
+
+fn list(damage: &[Damage], torn_tail: &Option<TornTail>) -> String {
+    let damage = damage.iter().map(|damage| format!("{damage}\n"));
+    damage.chain(torn_tail.iter().map(|tail| format!("{tail}\n"))).collect()
 }

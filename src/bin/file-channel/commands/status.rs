@@ -151,6 +151,9 @@ fn as_table(dir: &Path, status: &inspect::Status, files: &FileStats) -> String {
     for damage in &status.damage {
         row("damage", damage.to_string());
     }
+    if let Some(tail) = &status.torn_tail {
+        row("torn tail", tail.to_string());
+    }
     table
 }
 
@@ -201,6 +204,7 @@ fn as_json(status: &inspect::Status, files: &FileStats, counters: &[Counter]) ->
     "needed_keys": status.needed_keys,
     "cursors": cursors.chain(encrypted).collect::<Map<_, _>>(),
         "damage": damage.collect::<Vec<_>>(),
+        "torn_tail": status.torn_tail.as_ref().map(ToString::to_string),
         "counters": Some(counters).filter(|counters| !counters.is_empty()),
     })
 }

@@ -27,11 +27,15 @@ impl Verify {
         let found = console::with_spinner("verifying", || inspect::verify(dir, &options))?;
         let mut report: String = found.damage.iter().map(|damage| format!("{damage}\n")).collect();
         if let Some(tail) = &found.torn_tail {
-            report += &format!("{tail}, which the next open cuts off\n");
+            report += &format!("{tail}; the next open goes on from there\n");
         }
         let intact = counted(found.events, "event");
         if found.damage.is_empty() {
-            return output::print(format!("{report}{intact} intact, no damage\n")).map(drop);
+            let verdict = match (&found.torn_tail, found.frames_read_around) {
+                (None, 0) => "no damage",
+                _ => "nothing to repair",
+            };
+            return output::print(format!("{report}{intact} intact, {verdict}\n")).map(drop);
         }
         output::print(format!("{report}{intact} intact\n"))?;
         let places = counted(found.damage.len() as u64, "place");
