@@ -4,16 +4,18 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::connection::{Connection, unintelligible};
+use super::home::Home;
 use super::link::Link;
 use super::membership::Membership;
 use super::protocol::{Reply, Request};
 use super::server::LINGER;
+use super::session::{LONGEST_WAIT, recover};
 use super::transaction::SharedTransaction;
 use crate::sink::DurableChannel;
 use crate::sink::store::{Claim, Handle, Preparable, Sealed, Store};
@@ -23,11 +25,17 @@ use crate::{
     Transaction,
 };
 
+/// How long `reopen_if_failed` gives an owner that cannot reopen to make way instead.
+const FAILED_OWNER_PATIENCE: Duration = Duration::from_secs(1);
+
 /// A file channel that several processes of one user have open at once.
 ///
 /// Whichever comes first owns the directory and serves the others. When it closes or is killed, one
 /// of them takes over with the same storage settings. Clones share the channel, and dropping the
 /// last one closes it.
+///
+/// After a failed write or sync, the owner reopens the channel at the next call from any process.
+/// In a forked child, calls give [`Error::Forked`] and a drop does nothing: open it again there.
 #[derive(Clone)]
 pub struct SharedChannel {
     links: Arc<Links>,
@@ -60,9 +68,21 @@ impl SharedChannel {
     /// owner's, that is [`Error::InvalidSetting`]; only `keep-alive` is each process's own.
     ///
     /// After five seconds, an owner that does not serve gives [`Error::Locked`], and one that is
-    /// silent [`Error::NoAnswer`].
+    /// silent [`Error::NoAnswer`]. One that has no room for another connection is waited for.
     pub fn open_with(dir: impl AsRef<Path>, options: &FileOptions) -> Result<Self> {
-        Membership::join(dir.as_ref(), options).map(|member| Self::new(member, None))
+        Self::open_patiently(dir, options, |_| true)
+    }
+
+    /// Like [`open_with`](Self::open_with). Whenever the owner has had no room for five seconds,
+    /// now or in a later call, `keeps_waiting` is asked about once a second, with the time so far.
+    /// On `false` the call gives [`Error::Locked`].
+    pub fn open_patiently(
+        dir: impl AsRef<Path>,
+        options: &FileOptions,
+        keeps_waiting: impl Fn(Duration) -> bool + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let member = Membership::join(dir.as_ref(), options, Box::new(keeps_waiting))?;
+        Ok(Self::new(member, None))
     }
 
     fn new(member: Arc<Membership>, role: Option<String>) -> Self {
@@ -71,13 +91,42 @@ impl SharedChannel {
 
     /// Begins a transaction. A thread may have one open on each channel.
     pub fn begin(&self) -> Result<SharedTransaction> {
+        self.check_process()?;
         let bound = ThreadBound::claim(Arc::as_ptr(&self.links))?;
         self.check_open().map(|()| SharedTransaction::new(self, Some(bound)))
+    }
+
+    /// Has the owner, be it this process or another, [reopen](FileChannel::reopen_if_failed) the
+    /// channel if a write or sync has failed. Other calls do that too, so `false` may mean that one
+    /// was quicker. After `Ok` the channel works.
+    ///
+    /// An owner of release 0.1.0 cannot reopen. Unless it ends within a second, as its `serve`
+    /// does, this gives [`Error::ReopenNeeded`].
+    pub fn reopen_if_failed(&self) -> Result<bool> {
+        self.check_open()?;
+        if let Some(channel) = self.links.member.owned.get() {
+            return recover(channel);
+        }
+        let had_failed = match self.try_stats() {
+            Err(Error::ReopenNeeded { .. }) => true,
+            stats => matches!(stats?.health, Health::Failed | Health::Closed),
+        };
+        let started = Instant::now();
+        loop {
+            // Any request that reads the log's state will do.
+            match self.prepared() {
+                Err(Error::ReopenNeeded { .. }) if started.elapsed() < FAILED_OWNER_PATIENCE => {
+                    std::thread::sleep(LONGEST_WAIT);
+                }
+                answer => return answer.map(|_| had_failed),
+            }
+        }
     }
 
     /// Like [`close`](Channel::close), which lets other processes' open transactions finish for up
     /// to 15 seconds. Here `keeps_waiting` decides, as in [`Server::stop`](super::Server::stop).
     pub fn close_patiently(&self, keeps_waiting: impl FnMut(Duration) -> bool) -> Result<()> {
+        self.check_process()?;
         self.links.member.resign();
         self.links.hang_up();
         self.links.member.leave(keeps_waiting)
@@ -100,17 +149,17 @@ impl SharedChannel {
 
     /// The owner's `max-event-size`.
     pub fn max_event_size(&self) -> u64 {
-        self.links.member.settings.read().max_event_size
+        self.links.member.with_settings(|settings| settings.max_event_size)
     }
 
     /// The owner's `transaction-capacity`.
     pub fn transaction_capacity(&self) -> usize {
-        self.links.member.settings.read().transaction_capacity as usize
+        self.links.member.with_settings(|settings| settings.transaction_capacity as usize)
     }
 
     /// The owner's `key-file`, if what is put now gets encrypted.
     pub fn key_file(&self) -> Option<PathBuf> {
-        self.links.member.settings.read().active_key_file().map(Path::to_owned)
+        self.links.member.with_settings(|settings| settings.active_key_file().map(Path::to_owned))
     }
 
     /// This process's `keep-alive`.
@@ -168,11 +217,21 @@ impl SharedChannel {
         self.links.member.check_open()
     }
 
+    /// Comes before any lock, since in a forked child that may be held for ever.
+    pub(super) fn check_process(&self) -> Result<()> {
+        self.links.member.origin.check(self.dir())
+    }
+
     pub(super) fn borrow_link(&self) -> Link {
-        self.links.idle.lock().pop().unwrap_or_else(|| self.new_link())
+        let idle = self.check_process().ok().and_then(|()| self.links.idle.lock().pop());
+        idle.unwrap_or_else(|| self.new_link())
     }
 
     pub(super) fn return_link(&self, link: &mut Link) {
+        if self.check_process().is_err() {
+            // Dropping the parent's link could roll its transaction back.
+            return std::mem::forget(std::mem::replace(link, self.new_link()));
+        }
         let mut idle = self.links.idle.lock();
         if self.check_open().is_ok() {
             idle.push(std::mem::replace(link, Link::new(&self.links.member, None)));
@@ -204,6 +263,11 @@ impl Links {
 
 impl Drop for Links {
     fn drop(&mut self) {
+        if self.member.origin.is_forked() {
+            // The links and the membership are the parent's to end.
+            let parents = (std::mem::take(self.idle.get_mut()), Arc::clone(&self.member));
+            return std::mem::forget(parents);
+        }
         self.hang_up();
     }
 }
@@ -221,8 +285,11 @@ impl Channel for SharedChannel {
     /// The owner's, which count every process's work. If it cannot be reached, only the health is set.
     fn stats(&self) -> Stats {
         self.try_stats().unwrap_or_else(|error| {
-            let health =
-                if matches!(error, Error::Closed) { Health::Closed } else { Health::Failed };
+            let health = if matches!(error, Error::Closed | Error::Forked { .. }) {
+                Health::Closed
+            } else {
+                Health::Failed
+            };
             Stats { health, ..Stats::default() }
         })
     }
@@ -287,7 +354,8 @@ impl fmt::Debug for SharedChannel {
 /// The [`Stats`] of the process that serves `dir`, if one does and it answers within a second.
 /// Unlike opening a [`SharedChannel`], this never makes the caller the owner.
 pub fn owner_stats(dir: impl AsRef<Path>) -> Option<Stats> {
-    let (mut connection, _) = Connection::open(dir.as_ref(), Duration::from_secs(1)).ok()?;
+    let (dir, home) = (dir.as_ref(), Home::open(dir.as_ref()).ok()?);
+    let (mut connection, _) = Connection::open(&home, dir, Duration::from_secs(1)).ok()?;
     match connection.exchange(&Request::Stats) {
         Ok(Reply::Stats(stats)) => Some(*stats),
         _ => None,

@@ -2,12 +2,12 @@
 
 use std::io::{self, ErrorKind};
 use std::net::Shutdown;
-use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
+use super::home::Home;
 use super::protocol::{MAX_MESSAGE_LEN, Reply, Request, VERSION, Welcome};
-use super::socket::{self, Inbox, Outbox};
+use super::socket::{self, Inbox, Outbox, Stream};
 use crate::Error;
 
 /// Why a request got no result.
@@ -23,7 +23,7 @@ pub(super) enum Miss {
 }
 
 pub(super) struct Connection {
-    stream: UnixStream,
+    stream: Stream,
     inbox: Inbox,
     outbox: Outbox,
     /// What a silent owner is reported as.
@@ -32,17 +32,19 @@ pub(super) struct Connection {
 
 impl Connection {
     /// Greets the owner of `dir`. An owner that is silent for `patience` is given up on, now and
-    /// later.
-    pub fn open(dir: &Path, patience: Duration) -> Result<(Self, Welcome), Miss> {
+    /// later. [`Miss::Lost`] means that an owner listens there but hung up, as one with no room does.
+    pub fn open(home: &Home, dir: &Path, patience: Duration) -> Result<(Self, Welcome), Miss> {
         let pid = crate::log::directory::owner_pid(&crate::disk::RealDisk, dir);
         let no_answer = |pid| Error::NoAnswer { dir: dir.to_owned(), pid };
-        let stream = socket::connect(dir, patience).map_err(|error| match is_time_out(&error) {
-            true => Miss::Broken(no_answer(pid)),
-            false => Miss::NotDone,
-        })?;
+        let stream =
+            socket::connect(home, patience).map_err(|error| match is_time_out(&error) {
+                true => Miss::Broken(no_answer(pid)),
+                false => Miss::NotDone,
+            })?;
         let (inbox, outbox) = Default::default();
         let mut connection = Self { stream, inbox, outbox, silence: no_answer(pid) };
-        match connection.exchange(&Request::Hello { version: VERSION })? {
+        connection.send(&Request::Hello { version: VERSION }, Miss::Lost)?;
+        match connection.receive()? {
             Reply::Welcome(welcome) if (1..=VERSION).contains(&welcome.version) => {
                 connection.silence = no_answer(Some(welcome.pid));
                 Ok((connection, welcome))
@@ -52,10 +54,18 @@ impl Connection {
     }
 
     pub fn exchange(&mut self, request: &Request<'_>) -> Result<Reply, Miss> {
-        self.outbox.fill(|out| request.encode(out));
         // A request that was not sent whole is never carried out.
-        self.outbox.send(&self.stream).map_err(|error| self.explain(&error, Miss::NotDone))?;
-        let message = self.inbox.receive(&self.stream, MAX_MESSAGE_LEN);
+        self.send(request, Miss::NotDone)?;
+        self.receive()
+    }
+
+    fn send(&mut self, request: &Request<'_>, if_cut: Miss) -> Result<(), Miss> {
+        self.outbox.fill(|out| request.encode(out));
+        self.outbox.send(&self.stream).map_err(|error| self.explain(&error, if_cut))
+    }
+
+    fn receive(&mut self) -> Result<Reply, Miss> {
+        let message = self.inbox.receive(&*self.stream, MAX_MESSAGE_LEN);
         match Reply::decode(&message.map_err(|error| self.explain(&error, Miss::Lost))?) {
             Some(Reply::Leaving) => Err(Miss::NotDone),
             Some(Reply::Failed(error)) => Err(Miss::Failed(error)),
@@ -76,10 +86,10 @@ impl Connection {
     pub fn hang_up(self) {
         let _ = self.stream.shutdown(Shutdown::Write);
         let _ = self.stream.set_read_timeout(Some(Duration::from_secs(1)));
-        let _ = io::copy(&mut &self.stream, &mut io::sink());
+        let _ = io::copy(&mut &*self.stream, &mut io::sink());
     }
 
-    pub fn into_stream(self) -> UnixStream {
+    pub fn into_stream(self) -> Stream {
         self.stream
     }
 }

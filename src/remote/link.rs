@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::connection::{Miss, unintelligible};
-use super::mark::Mark;
+use super::mark::{Clock, Mark};
 use super::membership::{Endpoint, Membership};
 use super::protocol::{Reply, Request};
 use crate::cursor::CursorEdits;
@@ -13,6 +13,8 @@ use crate::{Error, Receipt, Result};
 
 /// How many owners in a row may go before they have answered.
 pub(super) const MAX_ATTEMPTS: usize = 32;
+/// How many failures of the log in a row a link rides out. They may be of its own making.
+const MAX_FAILURES: usize = 3;
 
 /// It carries one transaction at a time.
 pub(super) struct Link {
@@ -25,12 +27,14 @@ pub(super) struct Link {
     /// The number of the last commit that was sent through a socket.
     sequence: u64,
     has_mark_here: bool,
+    /// Failures of the log that it has met since it last took or committed.
+    failures: usize,
 }
 
 impl Link {
     pub fn new(member: &Arc<Membership>, role: Option<String>) -> Self {
         let (member, mark) = (Arc::clone(member), String::new());
-        Self { member, endpoint: None, role, mark, sequence: 0, has_mark_here: false }
+        Self { member, endpoint: None, role, mark, sequence: 0, has_mark_here: false, failures: 0 }
     }
 
     pub fn is_connected(&self) -> bool {
@@ -50,9 +54,22 @@ impl Link {
     pub fn exchange(&mut self, request: &Request<'_>) -> Result<Reply, Miss> {
         let mut endpoint = self.endpoint.take().map_or_else(|| self.connect(), Ok)?;
         let reply = endpoint.exchange(request);
-        if matches!(reply, Ok(_) | Err(Miss::Failed(_))) {
-            self.endpoint = Some(endpoint);
+        match reply {
+            // As a rule another's commit failed. The owner reopens for the next connection.
+            Err(Miss::Failed(Error::ReopenNeeded { .. })) if self.failures < MAX_FAILURES => {
+                self.failures += 1;
+                endpoint.hang_up();
+                return Err(Miss::NotDone);
+            }
+            // This process is the owner, and has reopened the channel.
+            Err(Miss::Failed(Error::Closed)) if self.member.check_open().is_ok() => {
+                return Err(Miss::NotDone);
+            }
+            Ok(Reply::Committed(_) | Reply::Events(_)) => self.failures = 0,
+            Ok(_) | Err(Miss::Failed(_)) => {}
+            Err(_) => return reply,
         }
+        self.endpoint = Some(endpoint);
         reply
     }
 
@@ -155,11 +172,11 @@ impl Link {
         if !self.mark.is_empty() && !self.is_local() && self.is_connected() {
             let _ = self.enlist();
         }
-        if let Some(Endpoint::There(connection)) = self.endpoint.take() {
-            connection.hang_up();
+        if let Some(endpoint) = self.endpoint.take() {
+            endpoint.hang_up();
         }
         if let Some(channel) = self.member.owned.get().filter(|_| !self.mark.is_empty()) {
-            drop(Mark::create(channel, &self.mark, self.sequence));
+            drop(Mark::create(channel, &self.mark, self.sequence, Clock::not_before(0)));
         }
     }
 }

@@ -12,16 +12,41 @@ use crate::file::OwnedTransaction;
 use crate::{Channel, Error, FileChannel, RESERVED_CURSOR_PREFIX, Receipt, Result};
 
 // A client that asks about a mark that has been removed is told that the outcome is unknown, so no
-// promise rests on these numbers.
+// promise rests on these numbers. The first two run on the owner's monotonic clock.
 const KEPT_AFTER_A_CUT: Duration = Duration::from_secs(30);
 const KEPT_AFTER_ITS_OWNER: Duration = Duration::from_secs(60 * 60);
+/// Where no owner lasts an hour, a mark goes once another is this much newer.
+const KEPT_BEHIND_THE_NEWEST: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 const MOST_KEPT: usize = 512;
+
+/// Stamps marks, so that the next owner can put them in order. It starts at the wall clock, but
+/// never behind an earlier owner's stamps, and does not jump.
+#[derive(Clone, Copy)]
+pub(super) struct Clock {
+    started: Instant,
+    seconds_at_start: u64,
+}
+
+impl Clock {
+    pub fn not_before(stamp: u64) -> Self {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        Self { started: Instant::now(), seconds_at_start: now.max(stamp) }
+    }
+
+    fn value_at(self, sequence: u64) -> Bytes {
+        let stamp = self.seconds_at_start.saturating_add(self.started.elapsed().as_secs());
+        format!("{sequence}@{stamp}").into()
+    }
+}
 
 /// A connection's mark. Dropping it removes the cursor.
 pub(super) struct Mark {
     channel: FileChannel,
     cursor: String,
-    value: String,
+    value: Bytes,
+    /// What it holds instead, if a commit whose outcome is unknown counts.
+    possible_value: Option<Bytes>,
+    clock: Clock,
     must_stay: bool,
 }
 
@@ -29,15 +54,7 @@ fn cursor_of(mark: &str) -> String {
     format!("{RESERVED_CURSOR_PREFIX}client/{mark}")
 }
 
-fn now() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs()
-}
-
-fn value_at(sequence: u64) -> String {
-    format!("{sequence}@{}", now())
-}
-
-/// The sequence and the time.
+/// The sequence and the stamp.
 fn parse(value: &Bytes) -> Option<(u64, u64)> {
     let (sequence, time) = str::from_utf8(value).ok()?.split_once('@')?;
     Some((sequence.parse().ok()?, time.parse().ok()?))
@@ -45,25 +62,41 @@ fn parse(value: &Bytes) -> Option<(u64, u64)> {
 
 impl Mark {
     /// Needs no sync: no commit can outlive the log before it.
-    pub fn create(channel: &FileChannel, name: &str, sequence: u64) -> Result<Self> {
-        let (cursor, value) = (cursor_of(name), value_at(sequence));
+    pub fn create(channel: &FileChannel, name: &str, sequence: u64, clock: Clock) -> Result<Self> {
+        let (cursor, value) = (cursor_of(name), clock.value_at(sequence));
         let mut tx = channel.begin_owned();
-        tx.cursors.change(&cursor, Some(value.as_bytes()))?;
+        tx.cursors.change(&cursor, Some(&value))?;
         tx.commit_syncing(false).map_err(Error::outside_commit)?;
-        Ok(Self { channel: channel.clone(), cursor, value, must_stay: false })
+        Ok(Self::existing(channel, cursor, value, clock))
+    }
+
+    fn existing(channel: &FileChannel, cursor: String, value: Bytes, clock: Clock) -> Self {
+        let channel = channel.clone();
+        Self { channel, cursor, value, possible_value: None, clock, must_stay: false }
     }
 
     /// Commits `tx` together with the mark's move to `sequence`.
     pub fn commit(&mut self, mut tx: OwnedTransaction, sequence: u64) -> Result<Receipt> {
-        let value = value_at(sequence);
-        tx.cursors.expect(&self.cursor, Some(self.value.as_bytes()))?;
-        tx.cursors.change(&self.cursor, Some(value.as_bytes()))?;
-        tx.commit().inspect(|_| self.value = value)
+        let value = self.clock.value_at(sequence);
+        tx.cursors.expect(&self.cursor, Some(&self.value))?;
+        tx.cursors.change(&self.cursor, Some(&value))?;
+        let outcome = tx.commit();
+        match outcome {
+            Ok(_) => self.value = value,
+            Err(Error::CommitUnknown { .. }) => self.possible_value = Some(value),
+            Err(_) => {}
+        }
+        outcome
     }
 
     /// Whether the commit numbered `sequence` counts, or `None` if the mark is gone. If it does
     /// not, it never will. The answer is the same however often it is asked.
-    pub fn settle(channel: &FileChannel, name: &str, sequence: u64) -> Result<Option<bool>> {
+    pub fn settle(
+        channel: &FileChannel,
+        name: &str,
+        sequence: u64,
+        clock: Clock,
+    ) -> Result<Option<bool>> {
         let cursor = cursor_of(name);
         loop {
             let Some(value) = channel.cursor(&cursor)? else { return Ok(None) };
@@ -72,27 +105,12 @@ impl Mark {
             }
             let mut tx = channel.begin_owned();
             tx.cursors.expect(&cursor, Some(&value))?;
-            tx.cursors.change(&cursor, Some(value_at(sequence.wrapping_add(1)).as_bytes()))?;
+            tx.cursors.change(&cursor, Some(&clock.value_at(sequence.wrapping_add(1))))?;
             match tx.commit_syncing(false) {
                 Err(Error::CursorConflict { .. }) => {}
-                fenced => return fenced.map(|()| Some(false)),
+                fenced => return fenced.map(|()| Some(false)).map_err(Error::outside_commit),
             }
         }
-    }
-
-    /// Removes the marks that earlier owners left, except those whose clients may yet come.
-    pub fn sweep(channel: &FileChannel) -> Result<()> {
-        let prefix = cursor_of("");
-        let marks = channel.cursors()?.into_iter().filter(|(name, _)| name.starts_with(&prefix));
-        let age = |value| now().saturating_sub(parse(&value).map_or(0, |(_, time)| time));
-        let mut by_age: Vec<(u64, String)> =
-            marks.map(|(name, value)| (age(value), name)).collect();
-        by_age.sort();
-        let kept =
-            by_age.partition_point(|(age, _)| *age < KEPT_AFTER_ITS_OWNER.as_secs()).min(MOST_KEPT);
-        let mut tx = channel.begin_owned();
-        by_age[kept..].iter().try_for_each(|(_, name)| tx.cursors.change(name, None))?;
-        tx.commit_syncing(false)
     }
 }
 
@@ -102,30 +120,64 @@ impl Drop for Mark {
             return;
         }
         // If it has moved, it is another connection's by now.
-        let mut tx = self.channel.begin_owned();
-        let _ = (tx.cursors.expect(&self.cursor, Some(self.value.as_bytes())))
-            .and_then(|()| tx.cursors.change(&self.cursor, None))
-            .and_then(|()| tx.commit_syncing(false));
+        for value in self.possible_value.iter().chain([&self.value]) {
+            let mut tx = self.channel.begin_owned();
+            let _ = (tx.cursors.expect(&self.cursor, Some(value)))
+                .and_then(|()| tx.cursors.change(&self.cursor, None))
+                .and_then(|()| tx.commit_syncing(false));
+        }
     }
 }
 
-/// The marks of connections that were cut, oldest first. Their clients are dead, or about to ask.
-#[derive(Default)]
-pub(super) struct Orphans(Mutex<Vec<(Instant, Mark)>>);
+/// The marks that no connection has. Their clients are dead, or about to ask.
+pub(super) struct Orphans {
+    /// Of connections that were cut, oldest first.
+    cut: Mutex<Vec<(Instant, Mark)>>,
+    /// Those that earlier owners left.
+    inherited: Mutex<Vec<Mark>>,
+    since: Instant,
+}
 
 impl Orphans {
+    /// Takes on the marks in the channel, and gives the clock to stamp new ones by. No mark is
+    /// judged by this process's wall clock, which may be hours from that of the last owner.
+    pub fn inherit(channel: &FileChannel) -> (Self, Clock) {
+        let cursors = channel.cursors().unwrap_or_else(|error| {
+            tracing::warn!("could not look for the cursors of clients that have gone: {error}");
+            Default::default()
+        });
+        let prefix = cursor_of("");
+        let stamp = |value: &Bytes| parse(value).map_or(0, |(_, stamp)| stamp);
+        let mut marks: Vec<_> =
+            cursors.into_iter().filter(|(name, _)| name.starts_with(&prefix)).collect();
+        marks.sort_by_key(|(_, value)| std::cmp::Reverse(stamp(value)));
+        let newest = marks.first().map_or(0, |(_, value)| stamp(value));
+        let is_recent = |value| newest - stamp(value) < KEPT_BEHIND_THE_NEWEST.as_secs();
+        let kept = marks.iter().take(MOST_KEPT).take_while(|(_, value)| is_recent(value)).count();
+
+        let clock = Clock::not_before(newest.saturating_add(1));
+        let marks = marks.into_iter().map(|(it, value)| Mark::existing(channel, it, value, clock));
+        let mut inherited: Vec<Mark> = marks.collect();
+        inherited.truncate(kept);
+        (Self { cut: Mutex::default(), inherited: inherited.into(), since: Instant::now() }, clock)
+    }
+
     /// Adds `mark`, and removes those that have been kept for long enough.
     pub fn admit(&self, mark: Option<Mark>) {
-        let mut orphans = self.0.lock();
-        orphans.extend(mark.map(|mark| (Instant::now(), mark)));
-        let expired = orphans.partition_point(|(since, _)| since.elapsed() >= KEPT_AFTER_A_CUT);
-        let surplus = orphans.len().saturating_sub(MOST_KEPT);
-        orphans.drain(..expired.max(surplus));
+        if self.since.elapsed() >= KEPT_AFTER_ITS_OWNER {
+            self.inherited.lock().clear();
+        }
+        let mut cut = self.cut.lock();
+        cut.extend(mark.map(|mark| (Instant::now(), mark)));
+        let expired = cut.partition_point(|(since, _)| since.elapsed() >= KEPT_AFTER_A_CUT);
+        let surplus = cut.len().saturating_sub(MOST_KEPT);
+        cut.drain(..expired.max(surplus));
     }
 }
 
 impl Drop for Orphans {
     fn drop(&mut self) {
-        self.0.get_mut().iter_mut().for_each(|(_, mark)| mark.must_stay = true);
+        let cut = self.cut.get_mut().iter_mut().map(|(_, mark)| mark);
+        cut.chain(self.inherited.get_mut()).for_each(|mark| mark.must_stay = true);
     }
 }

@@ -2,7 +2,6 @@
 
 use std::io::Read;
 use std::net::Shutdown;
-use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
@@ -12,12 +11,16 @@ use std::time::{Duration, Instant};
 use parking_lot::{Mutex, RwLock};
 
 use super::connection::{Connection, Miss};
+use super::home::Home;
 use super::protocol::{Reply, Request, Welcome};
 use super::server::{LINGER, Server};
 use super::session::Session;
+use super::socket::Stream;
 use super::terms;
 use crate::error::IoContext;
+use crate::fork::Origin;
 use crate::log::OpenPlan;
+use crate::log::state::ChannelId;
 use crate::settings::{Setting, Settings};
 use crate::{Channel, Error, FileChannel, FileOptions, Result};
 
@@ -25,6 +28,14 @@ use crate::{Channel, Error, FileChannel, FileOptions, Result};
 const PATIENCE: Duration = Duration::from_secs(5);
 /// In a takeover, the lock is held through one process's last sync and the next one's recovery.
 const TAKEOVER_PATIENCE: Duration = Duration::from_secs(20);
+/// The pauses between tries at an owner that has no room grow from the first to the last.
+const FIRST_PAUSE: Duration = Duration::from_millis(10);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+/// How long a watcher stays away after it has had to make room for a client with work to do.
+const WATCHER_PAUSE: Duration = Duration::from_secs(5);
+
+/// Asked, with the time so far, whether to go on waiting for a place at the owner.
+pub(super) type KeepsWaiting = Box<dyn Fn(Duration) -> bool + Send + Sync>;
 
 /// Where requests go.
 pub(super) enum Endpoint {
@@ -39,32 +50,51 @@ impl Endpoint {
             Self::There(connection) => connection.exchange(request),
         }
     }
+
+    /// Returns once the owner has let go of what the endpoint held.
+    pub fn hang_up(self) {
+        if let Self::There(connection) = self {
+            connection.hang_up();
+        }
+    }
 }
 
 pub(super) struct Membership {
     /// How this process would open the channel if it were alone.
     pub own_plan: OpenPlan,
     wishes: Vec<Setting>,
+    keeps_waiting: KeepsWaiting,
+    pub origin: Origin,
+    /// The directory of the first contact. A copy put in its place has the same id, but not the
+    /// same history, so it could not settle a commit.
+    home: OnceLock<Arc<Home>>,
     /// Known from the first contact on.
     pub id: OnceLock<String>,
     /// The latest owner's.
-    pub settings: RwLock<Settings>,
+    settings: RwLock<Settings>,
     /// Once this process is the owner, it stays so.
     pub owned: OnceLock<FileChannel>,
     /// Held while looking for the owner, so that two threads do not both become it.
     server: Mutex<Option<Server>>,
     /// The connection whose end tells that the owner has gone.
-    watched: Mutex<Option<Arc<UnixStream>>>,
+    watched: Mutex<Option<Arc<Stream>>>,
     is_closed: AtomicBool,
 }
 
 impl Membership {
-    pub fn join(dir: &Path, options: &FileOptions) -> Result<Arc<Self>> {
+    pub fn join(
+        dir: &Path,
+        options: &FileOptions,
+        keeps_waiting: KeepsWaiting,
+    ) -> Result<Arc<Self>> {
         let own_plan = options.plan(dir)?;
         let member = Arc::new(Self {
             settings: RwLock::new(own_plan.settings.clone()),
             own_plan,
             wishes: options.overrides().to_vec(),
+            keeps_waiting,
+            origin: Origin::current(),
+            home: OnceLock::new(),
             id: OnceLock::new(),
             owned: OnceLock::new(),
             server: Mutex::default(),
@@ -83,33 +113,72 @@ impl Membership {
         &self.own_plan.dir
     }
 
+    /// Looks at the latest owner's settings.
+    pub fn with_settings<T>(&self, look: impl FnOnce(&Settings) -> T) -> T {
+        if !self.origin.is_forked() {
+            return look(&self.settings.read());
+        }
+        // A thread that held the lock at the fork will never release it.
+        look(self.settings.try_read().as_deref().unwrap_or(&self.own_plan.settings))
+    }
+
     pub fn check_open(&self) -> Result<()> {
+        self.origin.check(self.dir())?;
         if self.is_closed.load(Ordering::SeqCst) { Err(Error::Closed) } else { Ok(()) }
     }
 
     /// A new way to the owner, which this process becomes if there is none.
     pub fn reach(&self) -> Result<Endpoint> {
         let patience = if self.id.get().is_some() { TAKEOVER_PATIENCE } else { PATIENCE };
-        let started = Instant::now();
+        let (started, mut pause) = (Instant::now(), FIRST_PAUSE);
+        // The process that holds the lock without serving, and since when.
+        let mut holder = None;
         loop {
             self.check_open()?;
             if let Some(channel) = self.owned.get() {
                 return Ok(Endpoint::Here(Box::new(Session::new(channel.clone()))));
             }
-            match Connection::open(self.dir(), PATIENCE) {
+            match self.greet() {
                 // Another thread has just taken over, and this is its socket.
                 Ok(_) if self.owned.get().is_some() => continue,
                 Ok((connection, welcome)) => {
                     return self.agree_with(&welcome).map(|()| Endpoint::There(connection));
                 }
                 Err(Miss::Broken(error) | Miss::Failed(error)) => return Err(error),
-                Err(Miss::NotDone | Miss::Lost) => {}
+                Err(Miss::Lost)
+                    if started.elapsed() < PATIENCE || (self.keeps_waiting)(started.elapsed()) =>
+                {
+                    // If every client kept its watcher's place, none might get a second one.
+                    self.stop_watching();
+                    thread::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0));
+                    (pause, holder) = (LONGEST_PAUSE.min(pause * 2), None);
+                    continue;
+                }
+                Err(Miss::Lost) => {
+                    let pid = crate::log::directory::owner_pid(&*self.own_plan.disk, self.dir());
+                    return Err(Error::Locked { dir: self.dir().to_owned(), pid });
+                }
+                Err(Miss::NotDone) => {}
             }
             match self.take_over() {
-                Err(Error::Locked { .. }) if started.elapsed() < patience => {}
+                Err(error @ Error::Locked { pid, .. }) => {
+                    // Owners that come and go quickly are not one that fails to serve.
+                    holder.take_if(|(known, _)| *known != pid);
+                    if holder.get_or_insert((pid, Instant::now())).1.elapsed() >= patience {
+                        return Err(error);
+                    }
+                }
                 taken => taken?,
             }
         }
+    }
+
+    fn greet(&self) -> Result<(Connection, Welcome), Miss> {
+        let home = match self.home.get() {
+            Some(home) => Arc::clone(home),
+            None => Arc::new(Home::open(self.dir()).map_err(|_| Miss::NotDone)?),
+        };
+        Connection::open(&home, self.dir(), PATIENCE).inspect(|_| drop(self.home.set(home)))
     }
 
     fn agree_with(&self, welcome: &Welcome) -> Result<()> {
@@ -128,35 +197,55 @@ impl Membership {
             return Ok(());
         }
         let mut plan = OpenPlan { settings: self.settings.read().clone(), ..self.own_plan.clone() };
+        if self.home.get().is_some_and(|home| !home.is_at_its_path()) {
+            return Err(self.replaced());
+        }
         plan.may_create &= self.id.get().is_none();
+        // Another channel must not even be recovered, least of all with this one's settings.
+        let id = self.id.get().and_then(|id| u128::from_str_radix(id, 16).ok());
+        plan.expected = id.map(|id| ChannelId(id.to_be_bytes()));
         // The owner's pipe is empty by now, and its name may be that of this process's input.
         if plan.settings.key_file.as_deref().is_some_and(|path| !path.is_file() && path.exists()) {
             plan.settings.key_file.clone_from(&self.own_plan.settings.key_file);
         }
-        let channel = FileChannel::start(plan)?;
+        let channel = FileChannel::start(plan).map_err(|error| match error {
+            Error::Moved { .. } => self.replaced(),
+            other => other,
+        })?;
         self.recognise(&channel.id())?;
         let channel = self.owned.get_or_init(|| channel);
         // On a full disk, say, the channel must still drain.
-        *server = Server::start(channel)
+        *server = Server::start_just_opened(channel)
             .inspect_err(|error| tracing::warn!("{error}; other processes must wait for this one"))
             .ok();
         Ok(())
     }
 
     fn recognise(&self, id: &str) -> Result<()> {
-        if self.id.get_or_init(|| id.to_owned()) == id {
-            return Ok(());
-        }
-        let reason = "it has been replaced by another while this process used it. Start again";
-        Err(Error::NotAChannel { dir: self.dir().to_owned(), reason: reason.to_owned() })
+        if self.id.get_or_init(|| id.to_owned()) == id { Ok(()) } else { Err(self.replaced()) }
+    }
+
+    fn replaced(&self) -> Error {
+        let reason = "it has been moved or replaced while this process used it. Start again";
+        Error::NotAChannel { dir: self.dir().to_owned(), reason: reason.to_owned() }
     }
 
     /// Fails every later call, and keeps this process from taking over.
     pub fn resign(&self) {
         self.is_closed.store(true, Ordering::SeqCst);
+        self.stop_watching();
+    }
+
+    fn stop_watching(&self) {
         if let Some(stream) = self.watched.lock().take() {
             let _ = stream.shutdown(Shutdown::Both);
         }
+    }
+
+    /// Tells one owner's socket from the next one's, which may well get the same inode.
+    fn socket_identity(&self) -> Option<impl PartialEq + use<>> {
+        let socket = self.home.get()?.socket().ok()?;
+        Some((socket.st_ino, socket.st_ctime, socket.st_ctime_nsec))
     }
 
     pub fn leave(&self, keeps_waiting: impl FnMut(Duration) -> bool) -> Result<()> {
@@ -182,17 +271,27 @@ impl Drop for Membership {
 fn watch(member: &Weak<Membership>, mut connection: Connection) {
     loop {
         let stream = Arc::new(connection.into_stream());
-        match member.upgrade() {
+        let socket = match member.upgrade() {
             Some(member) => {
                 *member.watched.lock() = Some(Arc::clone(&stream));
                 if member.check_open().is_err() {
                     return;
                 }
+                member.socket_identity()
             }
             None => return,
+        };
+        // The owner says nothing on it but goodbye, and removes its socket first if it is ending.
+        let heard = stream.set_read_timeout(None).and_then(|()| (&**stream).read_exact(&mut [0]));
+        drop(stream);
+        let has_made_room = member.upgrade().is_some_and(|member| {
+            let was_stopped = member.watched.lock().take().is_none();
+            let is_same_owner = socket.is_some() && socket == member.socket_identity();
+            member.check_open().is_ok() && (was_stopped || heard.is_ok() && is_same_owner)
+        });
+        if has_made_room {
+            thread::sleep(WATCHER_PAUSE);
         }
-        // The owner says nothing on it but goodbye.
-        let _ = stream.set_read_timeout(None).and_then(|()| (&*stream).read_exact(&mut [0]));
         connection = loop {
             match member.upgrade().map(|member| member.reach()) {
                 Some(Ok(Endpoint::There(next))) => break next,

@@ -22,14 +22,17 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod admission;
 mod channel;
 mod connection;
 #[cfg(fuzzing)]
 pub(crate) mod fuzzing;
 mod gate;
+mod home;
 mod link;
 mod mark;
 mod membership;
+mod peer;
 mod protocol;
 mod server;
 mod session;

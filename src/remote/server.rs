@@ -11,18 +11,21 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use super::admission::{Room, room_for};
 use super::gate::Gate;
-use super::mark::{Mark, Orphans};
-use super::protocol::{
-    MAX_BATCH_BYTES, MAX_BATCH_EVENTS, MAX_MESSAGE_LEN, MAX_OVERHEAD, Reply, Request,
-};
-use super::session::{LONGEST_WAIT, Session};
-use super::socket::{Inbox, Listener, Outbox, SOCKET, send_heartbeat};
+use super::home::{Home, SOCKET};
+use super::mark::{Clock, Orphans};
+use super::peer::Peer;
+use super::protocol::{MAX_BATCH_BYTES, MAX_OVERHEAD, Reply, Request};
+use super::session::{LONGEST_WAIT, Session, recover};
+use super::socket::{Inbox, Listener, Outbox, Stream};
+use crate::disk::{Disk, RealDisk};
 use crate::error::IoContext;
 use crate::file::Role;
+use crate::log::Log;
+use crate::log::discover::{Scrutiny, discover};
 use crate::{Error, FileChannel, Result};
 
-const MAX_CONNECTIONS: usize = 512;
 const MAX_HELLO_LEN: usize = 16;
 const HEARTBEAT: Duration = Duration::from_millis(500);
 /// How long dropping a server or closing a shared channel lets other processes' transactions finish.
@@ -33,6 +36,9 @@ pub(super) const LINGER: Duration = Duration::from_secs(15);
 ///
 /// Dropping it is a [`stop`](Self::stop) that waits up to 15 seconds. Stop it before closing the
 /// channel, or the clients' open transactions are rolled back.
+///
+/// After a failed write or sync, a client's next request [reopens](FileChannel::reopen_if_failed)
+/// the channel. In a forked child, stopping or dropping a server does nothing.
 ///
 /// ```
 /// use file_channel::FileChannel;
@@ -48,47 +54,50 @@ pub(super) const LINGER: Duration = Duration::from_secs(15);
 pub struct Server {
     host: Arc<Host>,
     /// The accepting thread ends when this end of its pair closes.
-    accepting: Option<(UnixStream, JoinHandle<()>)>,
-    _only_one: Role,
+    accepting: Option<(Stream, JoinHandle<()>)>,
+    only_one: Option<Role>,
 }
 
 struct Host {
     channel: FileChannel,
     gate: Gate,
     orphans: Orphans,
+    clock: Clock,
+    /// Oldest first.
     peers: Mutex<Vec<Arc<Peer>>>,
     peer_left: Condvar,
-}
-
-struct Peer {
-    stream: UnixStream,
-    /// Whether the client is owed an answer. Heartbeats are sent under this lock, so that none lands
-    /// inside the answer.
-    is_waiting: Mutex<bool>,
 }
 
 impl Server {
     /// Creates the socket in the channel's directory, and starts answering on it.
     pub fn start(channel: &FileChannel) -> Result<Self> {
-        let (dir, only_one) = (channel.dir(), channel.claim_role("server".to_owned())?);
-        channel.log().check_open()?;
-        if let Err(error) = Mark::sweep(channel) {
-            tracing::warn!("could not remove the cursors of clients that have gone: {error}");
+        channel.own_log()?.check_open()?;
+        if !leads_to(channel) {
+            return Err(Error::Moved { path: channel.dir().to_owned() });
         }
-        let listener = Listener::bind(dir).at("listen on", &dir.join(SOCKET))?;
+        Self::start_just_opened(channel)
+    }
+
+    /// For a channel that has this moment been found at its path.
+    pub(super) fn start_just_opened(channel: &FileChannel) -> Result<Self> {
+        let (dir, only_one) = (channel.dir(), channel.claim_role("server".to_owned())?);
+        let home = Home::open(dir).at("listen on", &dir.join(SOCKET))?;
+        let listener = Listener::bind(home.into()).at("listen on", &dir.join(SOCKET))?;
         let (stop, stopped) = UnixStream::pair().at("serve", dir)?;
+        let (stop, stopped) = (Stream::new(stop), Stream::new(stopped));
+        let (orphans, clock) = Orphans::inherit(channel);
         let host = Arc::new(Host {
             channel: channel.clone(),
             gate: Gate::default(),
-            orphans: Orphans::default(),
+            orphans,
+            clock,
             peers: Mutex::default(),
             peer_left: Condvar::new(),
         });
         let accepting = Arc::clone(&host);
         let thread = thread::Builder::new().name("channel-server".into());
-        let thread =
-            thread.spawn(move || accepting.accept(&listener, &stopped)).at("serve", dir)?;
-        Ok(Self { host, accepting: Some((stop, thread)), _only_one: only_one })
+        let thread = thread.spawn(move || accepting.accept(listener, &stopped)).at("serve", dir)?;
+        Ok(Self { host, accepting: Some((stop, thread)), only_one: Some(only_one) })
     }
 
     /// Lets the clients' open transactions finish, and then sends the clients on to take over,
@@ -101,6 +110,11 @@ impl Server {
     }
 
     fn finish(&mut self, mut keeps_waiting: impl FnMut(Duration) -> bool) {
+        if self.host.channel.check_process().is_err() {
+            // The threads, the socket and the marks are the parent's, and any lock may be held.
+            let parents = (self.accepting.take(), self.only_one.take(), Arc::clone(&self.host));
+            return std::mem::forget(parents);
+        }
         let Some((stop, thread)) = self.accepting.take() else { return };
         let (host, started) = (&self.host, Instant::now());
         while !host.gate.shut_gently(LONGEST_WAIT) && keeps_waiting(started.elapsed()) {}
@@ -118,6 +132,15 @@ impl Server {
     }
 }
 
+/// False if the channel's path has been given to another channel, whose socket must be left alone.
+fn leads_to(channel: &FileChannel) -> bool {
+    let disk: Arc<dyn Disk> = Arc::new(RealDisk);
+    match discover(&disk, channel.dir(), None, Scrutiny::Live) {
+        Ok(Some(found)) => found.state.channel.salt() == channel.log().channel.salt(),
+        _ => true,
+    }
+}
+
 impl Drop for Server {
     fn drop(&mut self) {
         self.finish(|waited| waited < LINGER);
@@ -132,12 +155,14 @@ impl fmt::Debug for Server {
 
 impl Host {
     /// Also sends the heartbeats, by which clients tell a slow disk from an owner that is stopped.
-    fn accept(self: Arc<Self>, listener: &Listener, stopped: &UnixStream) {
-        let mut last_beat = Instant::now();
+    fn accept(self: Arc<Self>, mut listener: Listener, stopped: &UnixStream) {
+        let (mut last_beat, mut log) = (Instant::now(), self.channel.log());
         loop {
             let timeout = Timespec::try_from(HEARTBEAT).ok();
-            let mut files =
-                [PollFd::new(stopped, PollFlags::IN), PollFd::new(&listener.socket, PollFlags::IN)];
+            let mut files = [
+                PollFd::new(stopped, PollFlags::IN),
+                PollFd::new(&*listener.socket, PollFlags::IN),
+            ];
             let _ = poll(&mut files, timeout.as_ref());
             if !files[0].revents().is_empty() {
                 return;
@@ -149,26 +174,50 @@ impl Host {
             }
             if last_beat.elapsed() >= HEARTBEAT {
                 last_beat = Instant::now();
-                for peer in self.peers.lock().iter() {
-                    let is_waiting = peer.is_waiting.lock();
-                    if *is_waiting {
-                        send_heartbeat(&peer.stream);
-                    }
-                }
+                self.peers.lock().iter().for_each(|peer| peer.send_heartbeat());
+                self.listen_after_reopen(&mut listener, &mut log);
             }
         }
     }
 
+    /// A reopen lets go of the directory, and another owner may have come and gone meanwhile.
+    fn listen_after_reopen(&self, listener: &mut Listener, known: &mut Arc<Log>) {
+        let log = self.channel.log();
+        if Arc::ptr_eq(&log, known) || log.check_open().is_err() {
+            return;
+        }
+        if !listener.has_its_name() {
+            let Ok(new) = Listener::bind(Arc::clone(&listener.home)) else { return };
+            *listener = new;
+        }
+        *known = log;
+    }
+
+    /// A client that is not let in sees its connection end, and tries again.
     fn admit(self: &Arc<Self>, stream: UnixStream) -> io::Result<()> {
         let mut peers = self.peers.lock();
-        if peers.len() < MAX_CONNECTIONS {
+        let has_place = match room_for(&stream, peers.len()) {
+            Room::Plenty => true,
+            Room::InExchange => peers.iter().any(|peer| peer.evict()),
+            Room::None => {
+                // That makes room for its next try.
+                let _ = peers.iter().any(|peer| peer.evict());
+                false
+            }
+        };
+        if has_place {
             stream.set_nonblocking(false)?;
-            let peer = Arc::new(Peer { stream, is_waiting: Mutex::new(false) });
+            let peer = Arc::new(Peer::new(stream));
             let (host, own) = (Arc::clone(self), Arc::clone(&peer));
             thread::Builder::new().name("channel-client".into()).spawn(move || {
-                let mut session = Session::new(host.channel.clone());
+                let mut session = Session::new(host.channel.clone()).with_clock(host.clock);
                 let was_cut = host.converse(&own, &mut session).is_err();
-                host.orphans.admit(session.into_mark().filter(|_| was_cut));
+                let mark = session.into_mark();
+                if mark.is_some() {
+                    // A failed log could not remove it.
+                    let _ = recover(&host.channel);
+                }
+                host.orphans.admit(mark.filter(|_| was_cut));
                 let _ = own.stream.shutdown(Shutdown::Both);
                 host.peers.lock().retain(|other| !Arc::ptr_eq(other, &own));
                 host.peer_left.notify_all();
@@ -185,8 +234,11 @@ impl Host {
         let largest_put = self.channel.max_event_size().max(MAX_BATCH_BYTES.value) as usize;
         let mut is_greeted = false;
         let farewell = loop {
+            if peer.is_evicted() {
+                break Reply::Leaving;
+            }
             let max_len = if is_greeted { largest_put + MAX_OVERHEAD } else { MAX_HELLO_LEN };
-            let request = match inbox.receive(&peer.stream, max_len) {
+            let request = match inbox.receive(&*peer.stream, max_len) {
                 Ok(message) => Request::decode(&message),
                 Err(error) if error.kind() == ErrorKind::InvalidData => None,
                 Err(_) => break Reply::Leaving,
@@ -196,32 +248,23 @@ impl Host {
                 let reason = "the owner cannot read this request: upgrade file-channel there";
                 break Reply::Failed(Error::invalid(reason));
             };
-            *peer.is_waiting.lock() = true;
+            if !peer.begin_request() {
+                break Reply::Leaving;
+            }
             let opens = matches!(request, Request::Put { .. } | Request::Take(_));
             pass = pass.or_else(|| self.gate.enter(opens));
             let reply = match pass.as_ref().map(|_| session.handle(&request)) {
-                None | Some(Err(Error::Closed)) => break Reply::Leaving,
+                // `Locked`: another process became the owner during a reopen.
+                None | Some(Err(Error::Closed | Error::Locked { .. })) => break Reply::Leaving,
                 Some(reply) => reply.unwrap_or_else(Reply::Failed),
             };
             is_greeted |= matches!(reply, Reply::Welcome(_));
             drop(request);
-            peer.answer(&mut outbox, &reply)?;
+            peer.answer(&mut outbox, &reply, session.has_stake())?;
             pass.take_if(|_| !session.holds_events());
         };
-        peer.answer(&mut outbox, &farewell)
-    }
-}
-
-impl Peer {
-    fn answer(&self, outbox: &mut Outbox, reply: &Reply) -> io::Result<()> {
-        let is_too_many =
-            matches!(reply, Reply::Events(all) if all.len() as u64 > MAX_BATCH_EVENTS.value);
-        // Only the events of a huge prepared transaction can be too much.
-        if is_too_many || outbox.fill(|out| reply.encode(out)) > MAX_MESSAGE_LEN {
-            let reason = "the transaction is too large for the socket: stop the channel's owner";
-            outbox.fill(|out| Reply::Failed(Error::invalid(reason)).encode(out));
-        }
-        *self.is_waiting.lock() = false;
-        outbox.send(&self.stream)
+        // The client may be back for its events and its name as soon as it hears this.
+        session.give_up_stake();
+        peer.answer(&mut outbox, &farewell, false)
     }
 }

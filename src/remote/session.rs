@@ -1,16 +1,28 @@
 //! Carrying out one client's requests on the channel.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::mark::Mark;
+use super::mark::{Clock, Mark};
 use super::protocol::{MAX_BATCH_BYTES, MAX_BATCH_EVENTS, Reply, Request, VERSION, Welcome};
 use super::terms;
 use crate::cursor::check_name;
 use crate::file::{OwnedTransaction, Role, prepare};
-use crate::{Channel, Error, FileChannel, Result};
+use crate::log::Log;
+use crate::{Channel, Error, FileChannel, Result, SyncPolicy};
 
 /// The longest that one put or take waits, so that a client that has gone is soon noticed.
 pub(super) const LONGEST_WAIT: Duration = Duration::from_millis(100);
+
+/// Reopens a channel that has failed. It has many users, and none of them can be left to do that.
+pub(super) fn recover(channel: &FileChannel) -> Result<bool> {
+    let Err(failure) = channel.own_log()?.check_open() else { return Ok(false) };
+    let has_reopened = channel.reopen_if_failed()?;
+    if let (true, Error::ReopenNeeded { cause }) = (has_reopened, failure) {
+        tracing::warn!("reopened {} after a failure: {cause}", channel.dir().display());
+    }
+    Ok(has_reopened)
+}
 
 /// Dropping it rolls back and gives up all that the client held.
 pub(crate) struct Session {
@@ -18,11 +30,30 @@ pub(crate) struct Session {
     mark: Option<Mark>,
     role: Option<Role>,
     channel: FileChannel,
+    /// The log that the transaction and the mark belong to.
+    log: Arc<Log>,
+    /// It has been told of a put that waits for the next interval's sync.
+    has_unsynced_put: bool,
+    clock: Clock,
 }
 
 impl Session {
     pub fn new(channel: FileChannel) -> Self {
-        Self { tx: None, mark: None, role: None, channel }
+        let (log, clock) = (channel.log(), Clock::not_before(0));
+        Self { tx: None, mark: None, role: None, channel, log, has_unsynced_put: false, clock }
+    }
+
+    pub(super) fn with_clock(self, clock: Clock) -> Self {
+        Self { clock, ..self }
+    }
+
+    /// Whether its client would lose something if it ended now.
+    pub(super) fn has_stake(&self) -> bool {
+        self.tx.is_some() || self.role.is_some()
+    }
+
+    pub(super) fn give_up_stake(&mut self) {
+        (self.tx, self.role) = (None, None);
     }
 
     /// Whether it has a transaction with events in it.
@@ -35,10 +66,49 @@ impl Session {
         self.mark
     }
 
+    /// After [`Error::Closed`] the session is of no more use, though a new one may be.
     pub fn handle(&mut self, request: &Request<'_>) -> Result<Reply> {
+        if !matches!(request, Request::Stats | Request::Rollback) {
+            self.follow_reopen()?;
+        }
         let reply = self.carry_out(request);
         self.tx.take_if(|tx| tx.counts() == (0, 0));
+        match (request, &reply) {
+            (Request::Commit { .. }, Ok(Reply::Committed(ids))) if !ids.is_empty() => {
+                self.has_unsynced_put = self.log.settings.sync != SyncPolicy::Commit;
+            }
+            (Request::Sync, Ok(_)) => self.has_unsynced_put = false,
+            (_, Err(Error::ReopenNeeded { .. })) => self.check_unsynced_puts()?,
+            _ => {}
+        }
         reply
+    }
+
+    /// To a client, a reopen is a change of owner: its transaction is gone, and its mark may stand
+    /// before or after the commit that failed. So it starts afresh, as it knows how to.
+    fn follow_reopen(&mut self) -> Result<()> {
+        recover(&self.channel)?;
+        let log = self.channel.log();
+        if Arc::ptr_eq(&log, &self.log) {
+            return Ok(());
+        }
+        if let Err(Error::ReopenNeeded { .. }) = self.log.check_open() {
+            self.check_unsynced_puts()?;
+        }
+        if self.tx.is_some() || self.mark.is_some() {
+            return Err(Error::Closed);
+        }
+        self.log = log;
+        Ok(())
+    }
+
+    /// A failure that may have cost acknowledged events is not passed over in silence.
+    fn check_unsynced_puts(&mut self) -> Result<()> {
+        if !std::mem::take(&mut self.has_unsynced_put) {
+            return Ok(());
+        }
+        let cause = "a write or sync failed, so puts of the `sync` interval before it may be lost";
+        Err(Error::io("vouch for", self.channel.dir(), std::io::Error::other(cause)))
     }
 
     fn carry_out(&mut self, request: &Request<'_>) -> Result<Reply> {
@@ -79,10 +149,10 @@ impl Session {
             Request::Rollback => self.tx = None,
             Request::Enlist { mark, sequence } => {
                 self.mark = None;
-                self.mark = Some(Mark::create(channel, mark, *sequence)?);
+                self.mark = Some(Mark::create(channel, mark, *sequence, self.clock)?);
             }
             Request::Settle { mark, sequence } => {
-                return Mark::settle(channel, mark, *sequence).map(Reply::Settled);
+                return Mark::settle(channel, mark, *sequence, self.clock).map(Reply::Settled);
             }
             Request::Cursors(wanted) => {
                 let mut cursors = channel.cursors()?;

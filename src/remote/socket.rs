@@ -1,63 +1,89 @@
 //! The socket in a channel's directory, and the messages' framing on it.
 
-use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Read};
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
+use rustix::fs::{self, AtFlags, FileType, Gid, Mode, Stat, Uid};
 use rustix::io::{Errno, FdFlags, fcntl_setfd};
-use rustix::net::{self, AddressFamily, SendFlags, SocketAddrUnix, SocketType};
+use rustix::net::{self, AddressFamily, SendFlags, SocketType};
 
-pub(super) const SOCKET: &str = "socket";
-const PRIVATE: u32 = 0o600;
+use super::home::{Home, SOCKET, is_same_file};
+use crate::fork::CloseOnFork;
+
+/// One end of a connection. If a forked child held it, the other end would miss its parent's death.
+pub(super) type Stream = CloseOnFork<UnixStream>;
+
+const PRIVATE: Mode = Mode::RUSR.union(Mode::WUSR);
+const BACKLOG: i32 = 4096;
 /// A buffer that one large message has grown past this is not kept for the next.
 const KEPT_BUFFER: usize = 32 << 20;
 
 /// A listening socket. Dropping it removes its file.
 pub(super) struct Listener {
-    pub socket: UnixListener,
-    path: PathBuf,
-    inode: u64,
+    pub socket: CloseOnFork<UnixListener>,
+    pub home: Arc<Home>,
+    file: Stat,
 }
 
 impl Listener {
     /// The caller must hold the directory's lock, which makes any socket there a dead owner's.
-    pub fn bind(dir: &Path) -> io::Result<Self> {
-        let path = dir.join(SOCKET);
-        if fs::symlink_metadata(&path).is_ok_and(|stale| stale.file_type().is_socket()) {
-            fs::remove_file(&path)?;
+    pub fn bind(home: Arc<Home>) -> io::Result<Self> {
+        let is_socket = |file: Stat| FileType::from_raw_mode(file.st_mode) == FileType::Socket;
+        if home.socket().is_ok_and(is_socket) {
+            fs::unlinkat(&home, SOCKET, AtFlags::empty())?;
         }
-        let socket = new_socket()?;
-        with_address(dir, |address| net::bind(&socket, address))?;
-        let inode = fs::symlink_metadata(&path)?.ino();
-        let listener = Self { socket: socket.into(), path, inode };
+        let socket = CloseOnFork::new(UnixListener::from(new_socket()?));
+        // Linux gives the file this mode, which spares a chmod by name: that would follow a link.
+        let _ = fs::fchmod(&*socket, PRIVATE);
+        net::bind(&*socket, &home.socket_address()?)?;
+        let listener = Self { socket, file: home.socket()?, home };
         // Nobody can connect before the listen, so the umask never decides who may.
-        fs::set_permissions(&listener.path, Permissions::from_mode(PRIVATE))?;
-        net::listen(&listener.socket, 1024)?;
+        listener.restrict_to_channels_user()?;
+        net::listen(&*listener.socket, BACKLOG)?;
         listener.socket.set_nonblocking(true)?;
         Ok(listener)
+    }
+
+    fn restrict_to_channels_user(&self) -> io::Result<()> {
+        if Mode::from_raw_mode(self.file.st_mode) != PRIVATE {
+            fs::chmodat(&self.home, SOCKET, PRIVATE, AtFlags::empty())?;
+        }
+        // Root can open any socket, so it gives its own to the user whose directory this is.
+        let dir = fs::fstat(&self.home)?;
+        if rustix::process::geteuid().is_root() && dir.st_uid != self.file.st_uid {
+            let (user, group) = (Some(Uid::from_raw(dir.st_uid)), Some(Gid::from_raw(dir.st_gid)));
+            let given = fs::chownat(&self.home, SOCKET, user, group, AtFlags::SYMLINK_NOFOLLOW);
+            if let Err(error) = given {
+                tracing::warn!("could not give the socket to the directory's owner: {error}");
+            }
+        }
+        Ok(())
+    }
+
+    pub fn has_its_name(&self) -> bool {
+        self.home.socket().is_ok_and(|named| is_same_file(&named, &self.file))
     }
 }
 
 impl Drop for Listener {
     fn drop(&mut self) {
         // If the channel was closed first, the name may be the next owner's by now.
-        if fs::symlink_metadata(&self.path).is_ok_and(|named| named.ino() == self.inode) {
-            let _ = fs::remove_file(&self.path);
+        if self.has_its_name() {
+            let _ = fs::unlinkat(&self.home, SOCKET, AtFlags::empty());
         }
     }
 }
 
-/// Connects to the owner of `dir`. That, and every later read and write, waits up to `patience`.
-pub(super) fn connect(dir: &Path, patience: Duration) -> io::Result<UnixStream> {
-    let stream = UnixStream::from(new_socket()?);
+/// Connects to the owner of `home`. That, and every later read and write, waits up to `patience`.
+pub(super) fn connect(home: &Home, patience: Duration) -> io::Result<Stream> {
+    let (stream, address) = (Stream::new(new_socket()?.into()), home.socket_address()?);
     stream.set_read_timeout(Some(patience))?;
     stream.set_write_timeout(Some(patience))?;
-    with_address(dir, |address| rustix::io::retry_on_intr(|| net::connect(&stream, address)))?;
+    rustix::io::retry_on_intr(|| net::connect(&*stream, &address))?;
     Ok(stream)
 }
 
@@ -70,19 +96,6 @@ fn new_socket() -> io::Result<OwnedFd> {
     let socket = net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
     fcntl_setfd(&socket, FdFlags::CLOEXEC)?;
     Ok(socket)
-}
-
-/// An address holds about 100 bytes. A longer path is reached through a descriptor of `dir`.
-fn with_address(
-    dir: &Path,
-    call: impl FnOnce(&SocketAddrUnix) -> rustix::io::Result<()>,
-) -> io::Result<()> {
-    let path = dir.join(SOCKET);
-    if path.as_os_str().len() < 100 {
-        return Ok(call(&SocketAddrUnix::new(path)?)?);
-    }
-    let dir = File::open(dir)?;
-    Ok(call(&SocketAddrUnix::new(format!("/proc/self/fd/{}/{SOCKET}", dir.as_raw_fd()))?)?)
 }
 
 fn send(stream: &UnixStream, bytes: &[u8], flags: SendFlags) -> rustix::io::Result<usize> {

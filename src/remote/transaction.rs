@@ -20,7 +20,8 @@ use crate::{Error, Event, Limit, Receipt, Result, Take, Transaction};
 /// A transaction on a [`SharedChannel`]. As on a file channel, it puts or takes, never both, and
 /// dropping it rolls it back. Its calls are those of [`Transaction`].
 ///
-/// If the owner is killed while it holds events, it fails with [`Error::Disconnected`].
+/// If the owner is killed while it holds events, or reopens the channel after a failure, it fails
+/// with [`Error::Disconnected`].
 #[must_use = "dropping a transaction rolls it back"]
 pub struct SharedTransaction {
     _bound: Option<ThreadBound>,
@@ -71,7 +72,7 @@ impl SharedTransaction {
 
     /// Rolls back.
     pub fn rollback(self) -> Result<()> {
-        Ok(())
+        self.channel.check_process()
     }
 
     /// Overrides `keep-alive` for the rest of this transaction.
@@ -169,14 +170,17 @@ impl Transaction for SharedTransaction {
     }
 
     fn set_cursor(&mut self, name: &str, value: &[u8]) -> Result<()> {
+        self.channel.check_process()?;
         self.cursors.change(name, Some(value))
     }
 
     fn remove_cursor(&mut self, name: &str) -> Result<()> {
+        self.channel.check_process()?;
         self.cursors.change(name, None)
     }
 
     fn expect_cursor(&mut self, name: &str, value: Option<&[u8]>) -> Result<()> {
+        self.channel.check_process()?;
         self.cursors.expect(name, value)
     }
 
@@ -204,7 +208,7 @@ impl Preparable for SharedTransaction {
 
 impl Drop for SharedTransaction {
     fn drop(&mut self) {
-        if self.holds_events() && self.link.is_connected() {
+        if self.holds_events() && self.link.is_connected() && self.channel.check_process().is_ok() {
             // If this fails, the connection goes, to the same effect.
             let _ = self.link.exchange(&Request::Rollback);
         }

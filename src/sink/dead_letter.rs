@@ -42,7 +42,8 @@ impl DeadLetters {
         let (id, last) = (event.id().unwrap_or_default(), self.last()?);
         // A batch's rejects are found in order, so those up to the last one have all been moved.
         let mut from_here = batch.iter().skip_while(|other| other.id() != event.id());
-        if !from_here.any(|other| other.id() == last) {
+        let is_new = !from_here.any(|other| other.id() == last);
+        if is_new {
             tracing::warn!("event {id} goes to dead letters: {reason}");
             let reason = reason.chars().take(MAX_REASON_CHARS).collect();
             let source = format!("{}/{id}", self.source);
@@ -53,6 +54,12 @@ impl DeadLetters {
             tx.commit()?;
         }
         // That channel may sync only at intervals, and the take here must not outlive the put.
-        channel.sync()
+        channel.sync()?;
+        // A reopen after a failure may have lost the put, and left the sync nothing to fail on.
+        if is_new && self.last()? != Some(id) {
+            let reason = format!("the dead-letter channel failed before it had synced event {id}");
+            return Err(Error::SinkUnavailable { reason });
+        }
+        Ok(())
     }
 }

@@ -14,7 +14,8 @@ const TICK: Duration = Duration::from_millis(100);
 /// Moves a channel's events to a sink, batch by batch.
 ///
 /// After any error it may simply be called again, if need be after a
-/// [`reopen`](crate::FileChannel::reopen): it starts by settling whatever was in doubt.
+/// [`reopen_if_failed`](crate::FileChannel::reopen_if_failed): it starts by settling whatever was
+/// in doubt.
 pub struct Driver<S> {
     protocol: Protocol<S>,
     is_settled: bool,
@@ -97,7 +98,7 @@ impl<S: TwoPhaseCommitSink> Driver<S> {
         loop {
             let delivered = self.try_deliver(max_events, wait);
             self.is_settled = delivered.is_ok();
-            // A shared channel's owner has been killed, and the next one has the same state.
+            // A shared channel's owner has been killed or has reopened it, and the state is the same.
             if !matches!(delivered, Err(Error::Disconnected { .. })) {
                 return delivered;
             }

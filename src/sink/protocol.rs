@@ -154,7 +154,9 @@ impl<S: TwoPhaseCommitSink> Protocol<S> {
             let has_lost_owner =
                 matches!(error, Error::Disconnected { .. } | Error::NameInUse { .. });
             if has_lost_owner && semantic == Semantic::AtLeastOnce {
-                tracing::warn!("the channel's owner was killed, so a batch will be taken again");
+                tracing::warn!(
+                    "the channel's owner was killed or reopened it, so a batch will be taken again"
+                );
             }
         })?;
         if semantic == Semantic::None {

@@ -155,3 +155,25 @@ fn a_driver_learns_of_its_commit_even_if_another_has_its_name_by_then() {
         assert_eq!(delivering.join().unwrap().unwrap(), 1);
     });
 }
+
+#[test]
+fn marks_outlive_a_handover_between_clocks_that_are_far_apart() {
+    const HOUR: u64 = 60 * 60;
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
+    for their_time in [now - 5 * HOUR, 1000, now + 5000 * HOUR] {
+        let dir = tempfile::tempdir().unwrap();
+        let first = SharedChannel::open(&dir).unwrap();
+        let mut tx = first.begin().unwrap();
+        tx.set_cursor("file-channel/client/m", format!("2@{their_time}").as_bytes()).unwrap();
+        tx.commit().unwrap();
+        first.close().unwrap();
+
+        let _next = SharedChannel::open(&dir).unwrap();
+        let mut stream = UnixStream::connect(dir.path().join("socket")).unwrap();
+        let answers = [&[0, 1][..], &[9, 1, b'm', 2]].map(|request| {
+            stream.write_all(&message(request)).unwrap();
+            receive(&mut stream).unwrap()
+        });
+        assert_eq!(answers[1], [6, 1, 1], "the commit must be found to count");
+    }
+}

@@ -1,7 +1,10 @@
 //! Several users of one channel, through the library. `tests/cli` does the same with processes.
 
+mod failed_syncs;
+mod forks;
 mod handover;
 mod lost_answers;
+mod moves;
 mod socket;
 
 use std::time::{Duration, Instant};

@@ -1,0 +1,53 @@
+//! A channel's directory, told apart from any other that is later given its path.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{self, AtFlags, Mode, OFlags, Stat};
+use rustix::net::SocketAddrUnix;
+
+pub(super) const SOCKET: &str = "socket";
+
+pub(super) struct Home {
+    /// While it is open, no other directory can get its inode.
+    handle: OwnedFd,
+    path: PathBuf,
+}
+
+impl Home {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        Ok(Self { handle: fs::open(path, flags, Mode::empty())?, path: path.to_owned() })
+    }
+
+    pub fn is_at_its_path(&self) -> bool {
+        let both = fs::fstat(self).ok().zip(fs::stat(&self.path).ok());
+        both.is_some_and(|(own, named)| is_same_file(&own, &named))
+    }
+
+    /// Whatever has the socket's name.
+    pub fn socket(&self) -> io::Result<Stat> {
+        Ok(fs::statat(self, SOCKET, AtFlags::SYMLINK_NOFOLLOW)?)
+    }
+
+    /// An address holds about 100 bytes. A longer path, or one that no longer leads here, is
+    /// replaced by one through the descriptor.
+    pub fn socket_address(&self) -> io::Result<SocketAddrUnix> {
+        let path = self.path.join(SOCKET);
+        if path.as_os_str().len() < 100 && self.is_at_its_path() {
+            return Ok(SocketAddrUnix::new(path)?);
+        }
+        Ok(SocketAddrUnix::new(format!("/proc/self/fd/{}/{SOCKET}", self.handle.as_raw_fd()))?)
+    }
+}
+
+impl AsFd for Home {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.handle.as_fd()
+    }
+}
+
+pub(super) fn is_same_file(a: &Stat, b: &Stat) -> bool {
+    (a.st_dev, a.st_ino) == (b.st_dev, b.st_ino)
+}
