@@ -4,7 +4,10 @@
 mod bad_input;
 mod crashes;
 mod damage;
+mod exec_input;
 mod formats;
+mod limits;
+mod messages;
 mod operating;
 mod put;
 mod resume;

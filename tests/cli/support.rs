@@ -60,6 +60,14 @@ impl Scratch {
         self.program(PROGRAM, words)
     }
 
+    /// The command under a shell's `ulimit`, such as `"-n 32"`.
+    pub fn limited(&self, limit: &str, words: &str) -> Command {
+        let mut command = self.program("sh", "-c");
+        command.arg(format!("ulimit {limit} && exec \"$@\"")).args(["sh", PROGRAM]);
+        command.args(words.split(' '));
+        command
+    }
+
     pub fn start(&self, words: &str) -> Running {
         Running::start(&mut self.command(words))
     }

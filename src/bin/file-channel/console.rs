@@ -11,11 +11,13 @@ use tracing_subscriber::filter::LevelFilter;
 use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
+use crate::printable;
+
 /// The bar that a note must not be written across.
 static BAR: OnceLock<WeakProgressBar> = OnceLock::new();
 
 pub fn note(message: impl Display) {
-    let line = format!("file-channel: {message}\n");
+    let line = format!("file-channel: {}\n", printable::line(&message.to_string()));
     // With standard error gone there is nobody left to tell.
     let write = || drop(io::stderr().write_all(line.as_bytes()));
     match BAR.get().and_then(WeakProgressBar::upgrade) {

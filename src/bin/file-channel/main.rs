@@ -7,9 +7,11 @@ mod failure;
 mod format;
 mod input;
 mod output;
+mod printable;
 mod signals;
 mod target;
 
+use std::io::Write;
 use std::process::ExitCode;
 
 use clap::Parser;
@@ -34,13 +36,26 @@ Exit status:
   0 done, 1 other failure, 2 usage or bad input, 3 damage, 4 full, 5 in use";
 
 fn main() -> ExitCode {
-    let Cli { command } = Cli::parse();
+    if std::env::args_os().nth(1).is_some_and(|argument| argument == output::FEED) {
+        return output::feed();
+    }
+    let Cli { command } = Cli::try_parse().unwrap_or_else(|error| refuse_usage(&error));
     console::show_library_warnings();
-    match command.run() {
+    match signals::survive_file_size_limit().and_then(|()| command.run()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             console::note(&failure);
             failure.exit_code()
         }
     }
+}
+
+/// The parser quotes the arguments that it refuses, so only its help goes out as it is.
+fn refuse_usage(error: &clap::Error) -> ! {
+    if error.use_stderr() {
+        let text = printable::paragraph(&error.render().to_string());
+        let _ = std::io::stderr().write_all(text.as_bytes());
+        std::process::exit(error.exit_code());
+    }
+    error.exit()
 }

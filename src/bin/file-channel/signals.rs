@@ -2,13 +2,13 @@
 
 use std::ffi::c_int;
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fd::AsFd;
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::{SigId, flag};
 
 use crate::failure::{Failure, Result};
@@ -19,20 +19,34 @@ pub const TICK: Duration = Duration::from_millis(100);
 /// How long after a signal a destination may take to finish its batch, before that is rolled back.
 pub const GRACE: Duration = Duration::from_secs(1);
 
+static STOP_REQUESTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
+
+/// Shows that the signals are being handled.
 #[derive(Clone)]
-pub struct Stop(Arc<AtomicBool>);
+pub struct Stop(());
 
 impl Stop {
     /// A second signal is no stronger than the first, because `timeout` sends each one twice.
     pub fn on_signals() -> Result<Self> {
-        let requested = Arc::new(AtomicBool::new(false));
-        for_both_signals(|signal| flag::register(signal, Arc::clone(&requested)))?;
-        Ok(Self(requested))
+        for_both_signals(|signal| flag::register(signal, Arc::clone(&STOP_REQUESTED)))?;
+        Ok(Self(()))
     }
 
     pub fn requested(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
+        stop_requested()
     }
+}
+
+/// Never true in a command that leaves the signals to end it.
+pub fn stop_requested() -> bool {
+    STOP_REQUESTED.load(Ordering::Relaxed)
+}
+
+/// Makes a write past `ulimit -f` an error to report, where SIGXFSZ would end the process without
+/// a word. The signal is caught, not ignored, because `--exec` commands would inherit that.
+pub fn survive_file_size_limit() -> Result<()> {
+    let caught = flag::register(SIGXFSZ, Arc::default());
+    caught.map(drop).map_err(|cause| Failure::io("handle", "signals", cause))
 }
 
 /// Runs `work`, which may block for ever but has nothing at stake. A signal meanwhile ends the

@@ -1,6 +1,7 @@
 //! The arguments that name a channel and its settings.
 
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 use std::time::Duration;
 
 use clap::{Args, ValueHint};
@@ -9,7 +10,7 @@ use file_channel::{FileChannel, FileOptions};
 
 use crate::console;
 use crate::failure::Result;
-use crate::signals::Stop;
+use crate::signals::{self, Stop};
 
 /// How long after a signal an owner still waits for other processes' transactions.
 const LINGER: Duration = Duration::from_secs(15);
@@ -36,12 +37,23 @@ impl Target {
 
     /// Opens a channel that exists, or joins its owner.
     pub fn open(&self) -> Result<SharedChannel> {
-        Ok(SharedChannel::open_with(&self.dir, &self.options()?)?)
+        join(&self.dir, &self.options()?)
     }
 
     pub fn open_or_create(&self) -> Result<SharedChannel> {
-        Ok(SharedChannel::open_with(&self.dir, &self.options()?.create(true))?)
+        join(&self.dir, &self.options()?.create(true))
     }
+}
+
+/// Opens the channel or joins its owner. It waits for its turn there until a signal comes.
+pub fn join(dir: &Path, options: &FileOptions) -> Result<SharedChannel> {
+    let told = Once::new();
+    Ok(SharedChannel::open_patiently(dir, options, move |_| {
+        told.call_once(|| {
+            console::note("waiting: the channel's owner has no room for more clients")
+        });
+        !signals::stop_requested()
+    })?)
 }
 
 /// Runs `work` with the dead-letter channel in `dir`, if there is to be one. It is encrypted if
@@ -58,7 +70,7 @@ pub fn with_dead_letters(
         Some(keys) => options.set_default("key-file", &keys.to_string_lossy())?,
         None => options,
     };
-    let channel = SharedChannel::open_with(dir, &options)?;
+    let channel = join(dir, &options)?;
     work(Some(&channel)).and(close(&channel, stop))
 }
 

@@ -21,6 +21,6 @@ impl Completions {
     pub fn run(self) -> Result<()> {
         let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut Cli::command(), "file-channel", &mut script);
-        output::print(script).map(drop)
+        output::print_exactly(script).map(drop)
     }
 }

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use clap::{Args, Subcommand, ValueEnum};
 use file_channel::kafka::{self, KafkaSink, KafkaSource, SourceOptions, Topic};
-use file_channel::remote::SharedChannel;
 use file_channel::sink::{self, Driver, DriverOptions};
 
 use super::{Isolation, batch_bytes, duration};
@@ -214,7 +213,7 @@ impl Source {
         // A short wait for room keeps it awake to signals. Under --follow it then tries again.
         let wait = humantime::format_duration(TICK).to_string();
         let settings = connection.target.options()?.set_default("keep-alive", &wait)?;
-        let channel = SharedChannel::open_with(&connection.target.dir, &settings.create(true))?;
+        let channel = target::join(&connection.target.dir, &settings.create(true))?;
         let batch_events = connection.batch_events().min(channel.transaction_capacity());
         let options = SourceOptions::new(id).isolation(isolation.into()).batch_events(batch_events);
         let options = options.start(match start {

@@ -43,12 +43,15 @@ impl Peek {
         for event in events.take(self.count.unwrap_or(usize::MAX)) {
             match event {
                 Ok(event) => printer.append(&[event], &mut pending),
-                Err(error) => return output::print(pending).and(Err(error.into())),
+                Err(error) => return output::print_exactly(pending).and(Err(error.into())),
             }
-            if output::print_when_full(&mut pending)? == Reader::Gone {
-                return Ok(());
+            if pending.len() >= output::WORTH_A_WRITE {
+                if output::print_exactly(&pending)? == Reader::Gone {
+                    return Ok(());
+                }
+                pending.clear();
             }
         }
-        output::print(pending).map(drop)
+        output::print_exactly(pending).map(drop)
     }
 }

@@ -2,7 +2,7 @@ use std::thread;
 
 use clap::Args;
 use file_channel::remote::Server;
-use file_channel::{Channel, Error, FileChannel, Health};
+use file_channel::{Channel, Error, FileChannel};
 
 use crate::console;
 use crate::failure::{Exit, Failure, Result};
@@ -36,11 +36,14 @@ impl Serve {
         let server = Server::start(&channel)?;
         console::note(format_args!("serving {}", self.target.dir.display()));
         while !stop.requested() {
-            if channel.stats().health == Health::Failed {
-                // Recovery is the way on, and the next owner's open does that.
-                server.stop(|_| false);
-                let cause = channel.close().err().map_or_else(String::new, |e| format!(": {e}"));
-                return Err(Failure::new(Exit::Other, format_args!("cannot go on serving{cause}")));
+            match channel.reopen_if_failed() {
+                Ok(true) => console::warn("reopened the channel after a failed write or sync"),
+                Ok(false) => {}
+                Err(cause) => {
+                    // Another process may have better luck, once this one is out of the way.
+                    server.stop(|_| false);
+                    return Err(Failure::new(Exit::Other, cause).at("cannot go on serving"));
+                }
             }
             thread::sleep(TICK);
         }

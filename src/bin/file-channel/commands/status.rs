@@ -12,7 +12,7 @@ use serde_json::{Map, Value, json};
 use crate::console::{age, counted, excerpt, whole_seconds};
 use crate::failure::Result;
 use crate::target::Target;
-use crate::{format, output};
+use crate::{format, output, printable};
 
 /// Show what the channel holds
 #[derive(Args)]
@@ -48,13 +48,13 @@ impl Status {
         status.stats = live.filter(|live| live.file.is_some()).unwrap_or(status.stats);
         let files = status.stats.file.take().unwrap_or_default();
         let report = if self.json {
-            format!("{:#}\n", as_json(&status, &files, &counters))
+            printable::escape(&format!("{:#}\n", as_json(&status, &files, &counters)), &['\n'])
         } else if self.prometheus {
             as_metrics(dir, &status, &files, &counters)
         } else {
             as_table(dir, &status, &files)
         };
-        output::print(report).map(drop)
+        output::print_exactly(report).map(drop)
     }
 }
 
@@ -101,7 +101,8 @@ fn holder_names(holder: &FileHolder) -> (&'static str, String) {
 fn as_table(dir: &Path, status: &inspect::Status, files: &FileStats) -> String {
     let (stats, totals) = (&status.stats, files.totals);
     let mut table = String::new();
-    let mut row = |label: &str, value: String| table += &format!("{label:<14}{value}\n");
+    let mut row =
+        |label: &str, value: String| table += &format!("{label:<14}{}\n", printable::line(&value));
     row("channel", format!("{} (id {})", dir.display(), status.id));
     let in_use = match (status.in_use, status.owner_pid) {
         (false, _) => "no".to_owned(),
@@ -271,6 +272,7 @@ impl Metrics {
 }
 
 fn label(name: &str, value: impl Display) -> String {
-    let escaped = value.to_string().replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
+    let value = printable::escape(&value.to_string(), &['\n']);
+    let escaped = value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
     format!("{name}=\"{escaped}\"")
 }

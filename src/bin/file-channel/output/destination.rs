@@ -1,7 +1,7 @@
 //! Where `take` sends events, and what it takes for them to have arrived there.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use rustix::event::PollFlags;
 
+use super::pipe::Gauge;
 use super::{Reader, reader_after};
 use crate::failure::{Failure, Result};
 use crate::signals::{self, TICK};
@@ -21,12 +22,12 @@ pub struct Destination {
     separator: u8,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 enum Kind {
     /// Has the bytes once they are synced.
     Regular,
     /// Has them once its reader has read them.
-    Pipe,
+    Pipe(Gauge),
     /// A terminal, a socket or a device, of which no more can be known than that they were written.
     Other,
 }
@@ -44,10 +45,10 @@ impl Destination {
         };
         let kind = match file.metadata()?.file_type() {
             kind if kind.is_file() => Kind::Regular,
-            kind if kind.is_fifo() => Kind::Pipe,
+            kind if kind.is_fifo() => Kind::Pipe(Gauge::for_pipe(&file)?),
             _ => Kind::Other,
         };
-        if kind == Kind::Regular {
+        if matches!(kind, Kind::Regular) {
             sync_directory_of(path.unwrap_or(Path::new("/dev/stdout")))?;
             if path.and_then(last_byte).is_some_and(|last| last != separator) {
                 file.write_all(&[separator])?;
@@ -58,7 +59,7 @@ impl Destination {
 
     /// Whether a hand-over ends by itself, rather than when some reader chooses.
     pub fn is_regular_file(&self) -> bool {
-        self.kind == Kind::Regular
+        matches!(self.kind, Kind::Regular)
     }
 
     /// Gives [`Reader::Present`] only once all of `bytes` have arrived. With no bytes it just looks
@@ -68,7 +69,7 @@ impl Destination {
             Kind::Regular if bytes.is_empty() => Ok(()),
             Kind::Regular => self.append_and_sync(bytes),
             _ if bytes.is_empty() => self.watch_reader(Duration::ZERO),
-            Kind::Pipe => self.write(bytes).and_then(|()| self.wait_until_read()),
+            Kind::Pipe(gauge) => self.write(bytes).and_then(|()| self.wait_until_read(gauge)),
             Kind::Other => self.write(bytes),
         };
         reader_after(outcome)
@@ -79,8 +80,29 @@ impl Destination {
         if self.was_rotated()? {
             *self = Self::try_open(self.path.as_deref(), self.separator)?;
         }
-        self.write(bytes)?;
+        let (mut rest, len_before) = (bytes, self.file.metadata()?.len());
+        while !rest.is_empty() {
+            match self.file.write(rest) {
+                Ok(0) => return Err(ErrorKind::WriteZero.into()),
+                Ok(count) => rest = &rest[count..],
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Err(error) => {
+                    let _ = self.take_back((bytes.len() - rest.len()) as u64, len_before);
+                    return Err(error);
+                }
+            }
+        }
         self.file.sync_data()
+    }
+
+    /// Cuts off the part of a batch that was written, which may end in part of an event, unless
+    /// something else has written to the file meanwhile.
+    fn take_back(&mut self, written: u64, len_before: u64) -> io::Result<()> {
+        if written > 0 && self.file.metadata()?.len() == len_before + written {
+            self.file.set_len(len_before)?;
+            self.file.seek(SeekFrom::End(0))?;
+        }
+        Ok(())
     }
 
     fn was_rotated(&self) -> io::Result<bool> {
@@ -109,13 +131,14 @@ impl Destination {
     }
 
     /// Nothing wakes a writer when its pipe runs empty, so this looks, less and less often.
-    fn wait_until_read(&self) -> io::Result<()> {
+    fn wait_until_read(&self, gauge: Gauge) -> io::Result<()> {
         let mut interval = Duration::from_micros(20);
         loop {
             let reader = self.watch_reader(interval);
             // Counted after the wait, because a reader may read everything and then leave.
-            if rustix::io::ioctl_fionread(&self.file)? == 0 {
-                return Ok(());
+            if (gauge.unread)(&self.file)? == 0 {
+                let is_sure = gauge.outlasts_reader;
+                return if is_sure { Ok(()) } else { self.watch_reader(Duration::ZERO) };
             }
             reader?;
             interval = (interval * 2).min(Duration::from_millis(10));

@@ -1,16 +1,18 @@
 //! A shell command as the destination of `take`.
 
-use std::io::{self, Write};
+use std::io;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{mem, thread};
 
 use file_channel::sink::{Batch, Fate, InDoubt, TwoPhaseCommitSink};
 use file_channel::{Bytes, Error, Event, Result};
 use rustix::process::{Pid, Signal, kill_process_group};
 
 use super::Printer;
+use super::batch_input::BatchInput;
+use crate::console::{self, counted};
 use crate::signals::{GRACE, Stop};
 
 /// `EX_DATAERR` of sysexits.h.
@@ -23,22 +25,24 @@ pub struct ExecSink {
     stop: Stop,
     printer: Printer,
     input: Vec<u8>,
+    events: u64,
 }
 
 impl ExecSink {
     pub fn new(command: String, timeout: Option<Duration>, stop: Stop, printer: Printer) -> Self {
-        Self { command, timeout, stop, printer, input: Vec::new() }
+        Self { command, timeout, stop, printer, input: Vec::new(), events: 0 }
     }
 
     fn run(&mut self) -> io::Result<ExitStatus> {
+        let input = BatchInput::new(&self.input)?;
         let mut command = Command::new("sh");
-        command.args(["-c", "--", &self.command]).stdin(Stdio::piped());
+        command.args(["-c", "--", &self.command]).stdin(input.stdin()?);
         if self.timeout.is_some() {
             // So that a time-out ends what the shell started too. It also cuts off the terminal.
             command.process_group(0);
         }
         let mut child = command.spawn()?;
-        let outcome = self.feed(&mut child).and_then(|()| self.wait(&mut child));
+        let outcome = self.wait(&mut child);
         if outcome.is_err() {
             if self.timeout.is_some() {
                 let _ = kill_process_group(Pid::from_child(&child), Signal::KILL);
@@ -46,13 +50,17 @@ impl ExecSink {
             child.kill()?;
             child.wait()?;
         }
+        // The exit status decides, since a command may have good reason to stop reading.
+        if outcome.as_ref().is_ok_and(ExitStatus::success)
+            && input.has_unread_bytes().unwrap_or(false)
+        {
+            console::warn(format_args!(
+                "the command exited 0 without reading all of its batch of {}, which counts as \
+                 delivered. If it handles one event at a time, use --batch 1",
+                counted(self.events, "event")
+            ));
+        }
         outcome
-    }
-
-    /// On a thread, since the command may never read. Only its exit status says how it went.
-    fn feed(&mut self, child: &mut Child) -> io::Result<()> {
-        let (pipe, input) = (child.stdin.take(), mem::take(&mut self.input));
-        thread::Builder::new().spawn(move || pipe.map(|mut pipe| pipe.write_all(&input))).map(drop)
     }
 
     fn wait(&self, child: &mut Child) -> io::Result<ExitStatus> {
@@ -80,11 +88,13 @@ impl ExecSink {
 impl TwoPhaseCommitSink for ExecSink {
     fn begin(&mut self, _: &Batch) -> Result<()> {
         self.input.clear();
+        self.events = 0;
         Ok(())
     }
 
     fn write(&mut self, events: &[Event]) -> Result<()> {
         self.printer.append(events, &mut self.input);
+        self.events += events.len() as u64;
         Ok(())
     }
 

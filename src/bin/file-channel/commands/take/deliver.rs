@@ -8,7 +8,7 @@ use file_channel::remote::SharedChannel;
 use file_channel::sink::{DirectorySink, Driver, DriverOptions, Semantic, TwoPhaseCommitSink};
 use file_channel::{Channel, Error};
 
-use super::{Take, warn_of_prepared};
+use super::{Take, after_taking, warn_of_prepared};
 use crate::commands::batch_bytes;
 use crate::console;
 use crate::failure::{Failure, Result};
@@ -46,7 +46,7 @@ impl Take {
                     };
                 match self.deliver(channel, driver, stop, &mut done) {
                     Err(Error::NameInUse { .. }) => number = 1,
-                    outcome => return explain(outcome, stop),
+                    outcome => return explain(outcome, stop).map_err(after_taking(done)),
                 }
             }
         })
@@ -73,7 +73,9 @@ impl Take {
         });
         let linger = if self.follow { FILE_LINGER } else { Duration::ZERO };
         let options = self.driver_options(channel, name).linger(linger);
-        explain(self.deliver(channel, Driver::new(channel, sink, options)?, stop, &mut 0), stop)
+        let mut done = 0;
+        let outcome = self.deliver(channel, Driver::new(channel, sink, options)?, stop, &mut done);
+        explain(outcome, stop).map_err(after_taking(done))
     }
 
     fn driver_options(&self, channel: &SharedChannel, name: String) -> DriverOptions {

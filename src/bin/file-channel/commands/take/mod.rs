@@ -10,7 +10,7 @@ use clap::Args;
 use file_channel::remote::SharedChannel;
 
 use crate::console::{self, counted};
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::format::Format;
 use crate::signals::{self, Stop, TICK};
 use crate::target::{self, Target};
@@ -92,12 +92,17 @@ impl Take {
         while is_vacant(dir) {
             thread::sleep(TICK);
         }
-        Ok(SharedChannel::open_with(dir, &options)?)
+        target::join(dir, &options)
     }
 
     fn batch_events(&self, channel: &SharedChannel) -> usize {
         self.batch.map_or(usize::MAX, NonZeroUsize::get).min(channel.transaction_capacity())
     }
+}
+
+/// Adds to a failure how far the run had come.
+fn after_taking(count: u64) -> impl FnOnce(Failure) -> Failure {
+    move |failure| failure.leaving(format_args!("This run took {}", counted(count, "event")))
 }
 
 /// Whether nothing has been put at `dir` yet, be it a channel or anything else.

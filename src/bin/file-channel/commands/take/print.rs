@@ -10,7 +10,7 @@ use file_channel::{Channel, Error, Transaction};
 use indicatif::ProgressBar;
 use parking_lot::Mutex;
 
-use super::{Take, warn_of_prepared};
+use super::{Take, after_taking, warn_of_prepared};
 use crate::commands::batch_bytes;
 use crate::console::{self, counted};
 use crate::failure::{Exit, Failure, Result};
@@ -44,8 +44,9 @@ impl Take {
             destination: Mutex::new(Some(destination)),
         };
         let outcome = drain.run(to_regular_file);
+        let taken = progress.position();
         progress.finish_and_clear();
-        outcome
+        outcome.map_err(after_taking(taken))
     }
 }
 
@@ -130,7 +131,7 @@ impl Drain {
             if count > 0 {
                 match tx.commit() {
                     Err(Error::Disconnected { .. }) => console::warn(format_args!(
-                        "the channel's owner was killed, so {} will be taken a second time",
+                        "the channel's owner was killed or reopened it, so {} will be taken a second time",
                         counted(count, "event")
                     )),
                     committed => _ = committed?,
