@@ -24,12 +24,12 @@ fn more_clients_than_the_owner_has_descriptors_take_turns_while_it_starts_new_fi
 #[test]
 fn put_past_the_file_size_limit_says_how_many_events_it_stored() {
     let scratch = Scratch::new();
-    scratch.write("input", log_lines(0..100_000));
-    let words = "put ch input --ack --batch 500 --set keep-alive=0s";
+    // Smaller events would go into new files, each below the limit.
+    scratch.write("input", log_lines(0..100) + &"x".repeat(5 << 20));
+    let words = "put ch input --batch 50 --set keep-alive=0s";
     let put = Running::start(&mut scratch.limited("-f 4096", words)).finish();
-    assert!(matches!(put.code, Some(1 | 4)), "{:?}: {}", put.code, put.stderr);
-    assert!(put.stderr.contains(&format!("stored {} events", put.last_ack())), "{}", put.stderr);
-    assert!(scratch.held().starts_with(&log_lines(0..put.last_ack())));
+    put.exits(1, &["File too large", "stored 100 events"]);
+    assert_eq!(scratch.held(), log_lines(0..100));
 }
 
 #[test]
