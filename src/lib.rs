@@ -45,6 +45,7 @@ pub mod kafka;
 mod log;
 mod memory;
 pub mod processor;
+mod random;
 pub mod remote;
 mod settings;
 pub mod sink;
@@ -60,7 +61,7 @@ pub use bytes::Bytes;
 
 pub use channel::{Channel, Receipt, Take, Transaction};
 pub use cursor::RESERVED_CURSOR_PREFIX;
-pub use error::{Error, Limit, Result};
+pub use error::{Error, ErrorKind, Limit, Result};
 pub use event::Event;
 pub use file::{FileBackedTransaction, FileChannel, FileOptions, Prepared, PutBatch, TakenBatch};
 pub use log::Recovery;

@@ -8,6 +8,7 @@
 use std::collections::BTreeSet;
 
 use super::{FileChannel, OwnedTransaction, prepare};
+use crate::random::random;
 use crate::{Channel, Error, Result};
 
 const OWNER: &str = "file-channel/joint";
@@ -29,12 +30,7 @@ pub(crate) fn commit(parts: Vec<(&FileChannel, OwnedTransaction)>) -> Result<Dec
         return deciding.commit().map(|_| Decided::Finished);
     }
 
-    // Not from a generator that a program can seed: an xid must differ from those of past runs.
-    let mut random = [0; 16];
-    getrandom::fill(&mut random).map_err(|cause| {
-        Error::io("get random bytes for", first.dir(), std::io::Error::other(cause.to_string()))
-    })?;
-    let xid = format!("{OWNER}/{:032x}", u128::from_le_bytes(random));
+    let xid = format!("{OWNER}/{:032x}", u128::from_le_bytes(random()?));
     let _role = first.claim_role(xid.clone())?;
     let listed: String = others.iter().map(|other| other.id()).collect();
     deciding.cursors.change(&xid, Some(listed.as_bytes()))?;

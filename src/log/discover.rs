@@ -14,9 +14,10 @@ use super::format::frame::salt_of;
 use super::format::snapshot::MAGIC;
 use super::scanner::Scanner;
 use super::state::{ChannelId, State};
+use crate::Result;
 use crate::disk::{DirEntry, Disk};
 use crate::error::IoContext;
-use crate::{Error, Result};
+use crate::random::random;
 
 /// How hard to look, and in what circumstances.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -201,13 +202,4 @@ fn without_snapshot(files: Arc<DataFiles>, entries: &[DirEntry]) -> Result<Optio
 
 pub(crate) fn random_channel_id() -> Result<ChannelId> {
     random().map(ChannelId)
-}
-
-/// From the operating system, because a seeded generator would repeat itself after a restart.
-pub(crate) fn random<const N: usize>() -> Result<[u8; N]> {
-    let mut bytes = [0; N];
-    let filled = getrandom::fill(&mut bytes).map(|()| bytes);
-    filled.map_err(|error| {
-        Error::io("read", "random bytes", std::io::Error::other(error.to_string()))
-    })
 }

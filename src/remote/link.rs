@@ -8,7 +8,7 @@ use super::mark::{Clock, Mark};
 use super::membership::{Endpoint, Membership};
 use super::protocol::{Reply, Request};
 use crate::cursor::CursorEdits;
-use crate::log::discover::random;
+use crate::random::random;
 use crate::{Error, Receipt, Result};
 
 /// How many owners in a row may go before they have answered.

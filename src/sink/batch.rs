@@ -31,7 +31,7 @@ impl Batch {
         semantic: Semantic,
         checkpoint: u64,
     ) -> Result<Self> {
-        let nonce = u64::from_le_bytes(crate::log::discover::random()?);
+        let nonce = u64::from_le_bytes(crate::random::random()?);
         let token = format!("{channel}-{sequence:020}-{nonce:016x}");
         Ok(Self { token, handle: Bytes::new(), semantic, checkpoint })
     }

@@ -73,7 +73,7 @@ impl KafkaChannelOptions {
 
     /// Connects. Every channel that names the same `group` shares the topic's events.
     pub fn open(&self, topic: Topic, group: &str) -> Result<KafkaChannel> {
-        let nonce = u128::from_le_bytes(crate::log::discover::random()?);
+        let nonce = u128::from_le_bytes(crate::random::random()?);
         let transactional_id = format!("file-channel-{nonce:032x}");
         let shared = Shared {
             producer: Mutex::new(Some(Producer::connect(&topic, Some(&transactional_id))?)),

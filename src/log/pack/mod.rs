@@ -21,11 +21,11 @@ pub(crate) use no_cipher::{Key, read_key_file};
 pub(crate) use {cipher::Key, key_file::read_key_file};
 
 use super::damage::Damage;
-use super::discover::random;
 use super::format::events::{EventDecoder, EventEncoder};
 use super::format::packing::{KeyId, Packing, Value};
 use super::format::record::Put;
 use super::state::ChannelId;
+use crate::random::random;
 use crate::settings::{Settings, refuse};
 use crate::{Compression, Error, Result};
 

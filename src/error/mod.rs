@@ -1,10 +1,18 @@
 //! Everything that can go wrong, sorted by what the caller should do about it.
 
-use std::fmt;
+mod kind;
+mod limit;
+
 use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+pub use kind::ErrorKind;
+pub(crate) use limit::Holders;
+pub use limit::Limit;
+
+use self::limit::transaction_full;
 
 const REOPEN: &str = "Reopen the channel: call reopen_if_failed(), or run the command again";
 
@@ -15,18 +23,18 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 ///
 /// After any error but [`CommitUnknown`](Self::CommitUnknown) and
 /// [`PartlyCommitted`](Self::PartlyCommitted), the operation had no effect.
-#[derive(Debug, Clone, thiserror::Error)]
+#[derive(Debug, Clone, derive_more::Display)]
 #[non_exhaustive]
 pub enum Error {
     /// The channel holds as much as it may. Retry once events have been taken.
-    #[error("the channel is full ({limit}): {}, or raise the limit", limit.held_by)]
+    #[display("the channel is full ({limit}): {}, or raise the limit", limit.held_by)]
     Full {
         /// The limit that was reached.
         limit: Limit,
     },
 
     /// The file system has no room, or less than `min-free-space`. Retry later.
-    #[error(
+    #[display(
         "too little free space at {}: take events, free some space, or lower min-free-space",
         path.display()
     )]
@@ -36,7 +44,7 @@ pub enum Error {
     },
 
     /// The event can never be stored with these settings.
-    #[error("an event of {size} bytes can never fit ({limit}): split it, or raise the limit")]
+    #[display("an event of {size} bytes can never fit ({limit}): split it, or raise the limit")]
     EventTooLarge {
         /// The event's [size](crate::Event::size).
         size: u64,
@@ -46,46 +54,46 @@ pub enum Error {
 
     /// The transaction can never hold more: commit it and begin another. Or it would take the
     /// channel past a limit on cursors or prepared transactions, as the message then says.
-    #[error("{}", transaction_full(limit))]
+    #[display("{}", transaction_full(limit))]
     TransactionFull {
         /// The limit that was reached.
         limit: Limit,
     },
 
     /// A transaction on a file channel either puts or takes. It is still usable.
-    #[error("cannot {attempted} here: a transaction puts or takes, never both; finish it first")]
+    #[display("cannot {attempted} here: a transaction puts or takes, never both; finish it first")]
     MixedTransaction {
         /// `"put"` or `"take"`.
         attempted: &'static str,
     },
 
     /// This thread already has a transaction open on this channel.
-    #[error("this thread already has a transaction on the channel: commit or roll it back first")]
+    #[display("this thread already has a transaction on the channel: commit or roll it back first")]
     TransactionOpen,
 
     /// A cursor did not hold the expected value, so the transaction was rolled back.
-    #[error("the cursor {name:?} does not hold the expected value: read it again and retry")]
+    #[display("the cursor {name:?} does not hold the expected value: read it again and retry")]
     CursorConflict {
         /// The cursor's name.
         name: String,
     },
 
     /// No prepared transaction has this xid. It may have been decided already.
-    #[error("no transaction is prepared as {xid:?}: `file-channel status` lists those that are")]
+    #[display("no transaction is prepared as {xid:?}: `file-channel status` lists those that are")]
     NotPrepared {
         /// The xid that was asked for.
         xid: String,
     },
 
     /// An argument is outside its stated limits.
-    #[error("{reason}")]
+    #[display("{reason}")]
     InvalidArgument {
         /// What is wrong with it, and what would be right.
         reason: String,
     },
 
     /// A setting is unknown or has a bad value.
-    #[error("{}bad setting {key:?}: {reason}", prefix(origin))]
+    #[display("{}bad setting {key:?}: {reason}", prefix(origin))]
     InvalidSetting {
         /// The setting's name.
         key: String,
@@ -96,7 +104,7 @@ pub enum Error {
     },
 
     /// Another process, or another channel in this one, has the directory open.
-    #[error("{} is in use by {}: wait for it to finish, or stop it", dir.display(), owner(*pid))]
+    #[display("{} is in use by {}: wait for it to finish, or stop it", dir.display(), owner(*pid))]
     Locked {
         /// The channel's directory.
         dir: PathBuf,
@@ -105,14 +113,14 @@ pub enum Error {
     },
 
     /// Another sink driver of this name, or another server, is at work on the channel.
-    #[error("{name:?} is at work on this channel already: end it, or choose another name")]
+    #[display("{name:?} is at work on this channel already: end it, or choose another name")]
     NameInUse {
         /// The name.
         name: String,
     },
 
     /// The process that serves the channel does not answer. It may be stopped or stuck.
-    #[error(
+    #[display(
         "{} is in use by {}, which does not answer: let it continue, or end it",
         dir.display(),
         owner(*pid)
@@ -125,14 +133,14 @@ pub enum Error {
     },
 
     /// The connection to the channel's owner ended, which rolled the transaction back. Begin again.
-    #[error("the owner of {} went away, so the transaction was rolled back: retry", dir.display())]
+    #[display("the owner of {} went away, so the transaction was rolled back: retry", dir.display())]
     Disconnected {
         /// The channel's directory.
         dir: PathBuf,
     },
 
     /// A key that the channel needs is missing or wrong. The data is sound, and nothing has changed.
-    #[error("{} is encrypted: {reason}", dir.display())]
+    #[display("{} is encrypted: {reason}", dir.display())]
     Key {
         /// The channel's directory.
         dir: PathBuf,
@@ -141,7 +149,7 @@ pub enum Error {
     },
 
     /// The directory does not exist, or holds something other than a channel.
-    #[error("{} is not a channel: {reason}", dir.display())]
+    #[display("{} is not a channel: {reason}", dir.display())]
     NotAChannel {
         /// The directory.
         dir: PathBuf,
@@ -150,7 +158,7 @@ pub enum Error {
     },
 
     /// The channel was written by a later release. It has been left untouched.
-    #[error(
+    #[display(
         "{} has format version {found}, and this release reads up to version {supported}: \
          upgrade file-channel",
         file.display()
@@ -165,11 +173,22 @@ pub enum Error {
     },
 
     /// The channel has been closed, or reopened since this transaction began.
-    #[error("the channel is closed: open it again and begin a new transaction")]
+    #[display("the channel is closed: open it again and begin a new transaction")]
     Closed,
 
+    /// A [`StopToken`](crate::StopToken) ended the wait for room.
+    #[display("stopped while waiting for room in the channel")]
+    Stopped,
+
+    /// This kind of channel cannot do that.
+    #[display("{reason}")]
+    Unsupported {
+        /// What it lacks, and what to use instead.
+        reason: String,
+    },
+
     /// This process was forked after the channel had been opened. The handle is its parent's.
-    #[error(
+    #[display(
         "{} was opened before this process was forked: open it in the child, \
          as a SharedChannel if the parent keeps it open too",
         dir.display()
@@ -182,7 +201,7 @@ pub enum Error {
     /// While the channel was open, the file that it writes was removed or replaced, or a reopen
     /// found another channel in its directory's place. Merely renaming the directory is no error:
     /// an open channel goes on working in it.
-    #[error(
+    #[display(
         "{} was removed or replaced while the channel was open: \
          open the channel where it is now",
         path.display()
@@ -193,14 +212,14 @@ pub enum Error {
     },
 
     /// The crate has a bug, or code that it called has panicked.
-    #[error("internal error: {reason}")]
+    #[display("internal error: {reason}")]
     Internal {
         /// What went wrong.
         reason: String,
     },
 
     /// Stored bytes are damaged or missing.
-    #[error(
+    #[display(
         "{} is damaged at offset {offset}: {problem}; {}. \
          {}",
         file.display(),
@@ -221,14 +240,14 @@ pub enum Error {
     /// A write or sync failed during the commit: all of it counts, or none. The channel refuses
     /// further writes until [`reopen_if_failed`](crate::FileChannel::reopen_if_failed); a cursor
     /// in the transaction then tells which.
-    #[error("the commit may or may not have been stored: {cause}. {REOPEN}")]
+    #[display("the commit may or may not have been stored: {cause}. {REOPEN}")]
     CommitUnknown {
         /// The failure.
         cause: Arc<Error>,
     },
 
     /// A processor's required channel failed in its commit, after others had committed.
-    #[error("only {channels:?} have the batch, and a retry gives it to them again: {cause}")]
+    #[display("only {channels:?} have the batch, and a retry gives it to them again: {cause}")]
     PartlyCommitted {
         /// The channels that have the batch.
         channels: Vec<String>,
@@ -238,7 +257,7 @@ pub enum Error {
     },
 
     /// A call on a [Flume-style](crate::flume) transaction came at the wrong time. Fix the code.
-    #[error("cannot {call} while the transaction is {state}: {advice}")]
+    #[display("cannot {call} while the transaction is {state}: {advice}")]
     WrongState {
         /// The call, such as `"commit"`.
         call: &'static str,
@@ -250,21 +269,21 @@ pub enum Error {
 
     /// An earlier write or sync failed, so nothing more is written until
     /// [`reopen_if_failed`](crate::FileChannel::reopen_if_failed).
-    #[error("writes are refused after an earlier failure: {cause}. {REOPEN}")]
+    #[display("writes are refused after an earlier failure: {cause}. {REOPEN}")]
     ReopenNeeded {
         /// The earlier failure.
         cause: Arc<Error>,
     },
 
     /// A sink's destination cannot be reached or written just now. Retry later.
-    #[error("the destination is unavailable: {reason}")]
+    #[display("the destination is unavailable: {reason}")]
     SinkUnavailable {
         /// What went wrong.
         reason: String,
     },
 
     /// A sink's destination will never accept an event. It is still in the channel.
-    #[error(
+    #[display(
         "the destination rejects {}: {reason}. Give the sink a dead-letter channel, or drop the event",
         event.map_or_else(|| "an event".to_owned(), |id| format!("event {id}"))
     )]
@@ -276,14 +295,14 @@ pub enum Error {
     },
 
     /// A sink cannot go on safely until a person has looked.
-    #[error("the sink has stopped: {reason}")]
+    #[display("the sink has stopped: {reason}")]
     SinkFailed {
         /// What it found, and what to do.
         reason: String,
     },
 
     /// A Kafka cluster could not be reached, or refused.
-    #[error("{reason}")]
+    #[display("{reason}")]
     Kafka {
         /// What went wrong.
         reason: String,
@@ -292,7 +311,7 @@ pub enum Error {
     },
 
     /// A file that Apache Flume wrote is damaged or missing.
-    #[error(
+    #[display(
         "Flume's {} is damaged at offset {offset}: {problem}. \
          Set on-damage=skip to import what can be read",
         file.display()
@@ -307,7 +326,7 @@ pub enum Error {
     },
 
     /// Flume's directories cannot be imported as they are: they are encrypted, for example.
-    #[error("cannot import {}: {reason}", path.display())]
+    #[display("cannot import {}: {reason}", path.display())]
     CannotImport {
         /// The file or directory that says so.
         path: PathBuf,
@@ -316,7 +335,7 @@ pub enum Error {
     },
 
     /// A system call failed.
-    #[error("cannot {action} {}: {cause}", path.display())]
+    #[display("cannot {action} {}: {cause}", path.display())]
     Io {
         /// What was being done, such as `"read"`.
         action: &'static str,
@@ -331,20 +350,68 @@ impl Error {
     /// Wraps a failed system call. A lack of space becomes [`DiskFull`](Self::DiskFull).
     pub fn io(action: &'static str, path: impl AsRef<Path>, cause: io::Error) -> Self {
         let path = path.as_ref().to_owned();
-        // Whatever made a sync fail, it must not look like something to retry.
+        // Whatever made a sink's sync fail, it must not look like something to retry.
         if is_out_of_space(&cause) && action != "sync" {
             return Self::DiskFull { path };
         }
         Self::Io { action, path, cause: Arc::new(cause) }
     }
 
+    /// The class of this error, which says what to do about it.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Full { .. } | Self::DiskFull { .. } => ErrorKind::Full,
+            Self::CursorConflict { .. }
+            | Self::Locked { .. }
+            | Self::NameInUse { .. }
+            | Self::NoAnswer { .. }
+            | Self::Disconnected { .. }
+            | Self::SinkUnavailable { .. }
+            | Self::Kafka { is_transient: true, .. } => ErrorKind::Retry,
+            Self::EventTooLarge { .. }
+            | Self::TransactionFull { .. }
+            | Self::MixedTransaction { .. }
+            | Self::TransactionOpen
+            | Self::NotPrepared { .. }
+            | Self::InvalidArgument { .. }
+            | Self::InvalidSetting { .. }
+            | Self::Unsupported { .. }
+            | Self::Key { .. }
+            | Self::NotAChannel { .. }
+            | Self::UnsupportedVersion { .. }
+            | Self::WrongState { .. }
+            | Self::Rejected { .. }
+            | Self::CannotImport { .. } => ErrorKind::InvalidInput,
+            Self::CommitUnknown { .. } | Self::PartlyCommitted { .. } => ErrorKind::OutcomeUnknown,
+            Self::ReopenNeeded { .. } => ErrorKind::ReopenNeeded,
+            Self::Corrupt { .. } | Self::FlumeCorrupt { .. } => ErrorKind::Damaged,
+            Self::Closed | Self::Stopped | Self::Forked { .. } | Self::Moved { .. } => {
+                ErrorKind::Closed
+            }
+            Self::Internal { .. }
+            | Self::SinkFailed { .. }
+            | Self::Kafka { .. }
+            | Self::Io { .. } => ErrorKind::Other,
+        }
+    }
+
     /// Whether the same call may succeed later, once there is room.
     pub fn is_full(&self) -> bool {
-        matches!(self, Self::Full { .. } | Self::DiskFull { .. })
+        self.kind() == ErrorKind::Full
     }
 
     pub(crate) fn invalid(reason: impl Into<String>) -> Self {
         Self::InvalidArgument { reason: reason.into() }
+    }
+
+    /// Something that cannot happen has.
+    pub(crate) fn internal(what: &str) -> Self {
+        Self::Internal { reason: format!("{what}. Please report this bug") }
+    }
+
+    /// Never [`DiskFull`](Self::DiskFull), since a failed sync must not be retried.
+    pub(crate) fn failed_sync(path: &Path, cause: io::Error) -> Self {
+        Self::Io { action: "sync", path: path.to_owned(), cause: Arc::new(cause) }
     }
 
     /// For a write that was made on the side of a put or take: the caller has committed nothing.
@@ -362,6 +429,29 @@ impl Error {
 
     pub(crate) fn is_failed_sync(&self) -> bool {
         matches!(self, Self::Io { action: "sync", .. })
+    }
+}
+
+// Written out, because a derived one would give the `Arc` as the source, which no downcast finds.
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        match self {
+            Self::Io { cause, .. } => Some(&**cause),
+            Self::CommitUnknown { cause }
+            | Self::PartlyCommitted { cause, .. }
+            | Self::ReopenNeeded { cause } => Some(&**cause),
+            _ => None,
+        }
+    }
+}
+
+/// The result holds the [`Error`], and has the kind of the failed system call if there was one.
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        match &error {
+            Error::Io { cause, .. } => Self::new(cause.kind(), error),
+            _ => Self::new(error.kind().into(), error),
+        }
     }
 }
 
@@ -386,90 +476,6 @@ pub(crate) trait IoContext<T> {
 impl<T> IoContext<T> for io::Result<T> {
     fn at(self, action: &'static str, path: &Path) -> Result<T> {
         self.map_err(|cause| Error::io(action, path, cause))
-    }
-}
-
-/// A limit, by the name of its setting.
-#[derive(Debug, Clone, Copy, Eq)]
-#[non_exhaustive]
-pub struct Limit {
-    /// The setting, such as `"capacity"`.
-    pub name: &'static str,
-    /// Its value, in events or bytes.
-    pub value: u64,
-    /// Only for the advice in a message.
-    pub(crate) held_by: Holders,
-}
-
-impl PartialEq for Limit {
-    fn eq(&self, other: &Self) -> bool {
-        (self.name, self.value) == (other.name, other.value)
-    }
-}
-
-/// The transactions that hold a full channel's room, where taking events would not free it.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Holders {
-    pub open_takes: bool,
-    pub open_puts: bool,
-    pub prepared: bool,
-}
-
-impl Holders {
-    pub const NONE: Self = Self { open_takes: false, open_puts: false, prepared: false };
-}
-
-impl fmt::Display for Holders {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let kinds = [
-            (self.open_takes, "open takes hold its events: commit them"),
-            (self.open_puts, "open puts hold its room: commit them or roll them back"),
-            (
-                self.prepared,
-                "prepared transactions hold its room: start their sink again, \
-                 or decide them with `file-channel resolve`",
-            ),
-        ];
-        let advice = Vec::from_iter(kinds.into_iter().filter(|kind| kind.0).map(|kind| kind.1));
-        if advice.is_empty() {
-            f.write_str("take events from it")
-        } else {
-            f.write_str(&advice.join("; "))
-        }
-    }
-}
-
-impl Limit {
-    pub(crate) const CURSORS: Self = Self::new("cursors", 4096);
-    pub(crate) const CURSOR_BYTES: Self = Self::new("bytes in cursors", 256 << 10);
-    pub(crate) const PREPARED: Self = Self::new("prepared transactions", 1024);
-    pub(crate) const PREPARED_BYTES: Self = Self::new("bytes in prepared transactions", 256 << 10);
-
-    /// The limit `name`, set to `value`.
-    pub const fn new(name: &'static str, value: u64) -> Self {
-        Self { name, value, held_by: Holders::NONE }
-    }
-}
-
-impl fmt::Display for Limit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} = {}", self.name, self.value)
-    }
-}
-
-fn transaction_full(limit: &Limit) -> String {
-    if [Limit::CURSORS, Limit::CURSOR_BYTES].contains(limit) {
-        format!(
-            "the channel can hold no more cursors ({limit}): remove those that are no longer \
-             needed, which `file-channel status` lists"
-        )
-    } else if [Limit::PREPARED, Limit::PREPARED_BYTES].contains(limit) {
-        format!(
-            "the channel can hold no more prepared work ({limit}): decide the transactions that \
-             `file-channel status` lists, or prepare smaller ones"
-        )
-    } else {
-        format!("the transaction can hold no more ({limit}): commit it, or use smaller batches")
     }
 }
 

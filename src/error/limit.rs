@@ -1,0 +1,87 @@
+//! The limits that errors name, and the advice that goes with each.
+
+use std::fmt;
+
+/// A limit, by the name of its setting.
+#[derive(Debug, Clone, Copy, Eq)]
+#[non_exhaustive]
+pub struct Limit {
+    /// The setting, such as `"capacity"`.
+    pub name: &'static str,
+    /// Its value, in events or bytes.
+    pub value: u64,
+    /// Only for the advice in a message.
+    pub(crate) held_by: Holders,
+}
+
+impl PartialEq for Limit {
+    fn eq(&self, other: &Self) -> bool {
+        (self.name, self.value) == (other.name, other.value)
+    }
+}
+
+/// The transactions that hold a full channel's room, where taking events would not free it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Holders {
+    pub open_takes: bool,
+    pub open_puts: bool,
+    pub prepared: bool,
+}
+
+impl Holders {
+    pub const NONE: Self = Self { open_takes: false, open_puts: false, prepared: false };
+}
+
+impl fmt::Display for Holders {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kinds = [
+            (self.open_takes, "open takes hold its events: commit them"),
+            (self.open_puts, "open puts hold its room: commit them or roll them back"),
+            (
+                self.prepared,
+                "prepared transactions hold its room: start their sink again, \
+                 or decide them with `file-channel resolve`",
+            ),
+        ];
+        let advice = Vec::from_iter(kinds.into_iter().filter(|kind| kind.0).map(|kind| kind.1));
+        if advice.is_empty() {
+            f.write_str("take events from it")
+        } else {
+            f.write_str(&advice.join("; "))
+        }
+    }
+}
+
+impl Limit {
+    pub(crate) const CURSORS: Self = Self::new("cursors", 4096);
+    pub(crate) const CURSOR_BYTES: Self = Self::new("bytes in cursors", 256 << 10);
+    pub(crate) const PREPARED: Self = Self::new("prepared transactions", 1024);
+    pub(crate) const PREPARED_BYTES: Self = Self::new("bytes in prepared transactions", 256 << 10);
+
+    /// The limit `name`, set to `value`.
+    pub const fn new(name: &'static str, value: u64) -> Self {
+        Self { name, value, held_by: Holders::NONE }
+    }
+}
+
+impl fmt::Display for Limit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} = {}", self.name, self.value)
+    }
+}
+
+pub(super) fn transaction_full(limit: &Limit) -> String {
+    if [Limit::CURSORS, Limit::CURSOR_BYTES].contains(limit) {
+        format!(
+            "the channel can hold no more cursors ({limit}): remove those that are no longer \
+             needed, which `file-channel status` lists"
+        )
+    } else if [Limit::PREPARED, Limit::PREPARED_BYTES].contains(limit) {
+        format!(
+            "the channel can hold no more prepared work ({limit}): decide the transactions that \
+             `file-channel status` lists, or prepare smaller ones"
+        )
+    } else {
+        format!("the transaction can hold no more ({limit}): commit it, or use smaller batches")
+    }
+}
