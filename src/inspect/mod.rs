@@ -77,6 +77,11 @@ fn packer_at_hand(plan: &OpenPlan, replayed: &Replayed) -> Arc<Packer> {
 }
 
 fn event_reader(replayed: &Replayed, packer: &Arc<Packer>) -> EventReader {
-    let state = &replayed.state;
-    EventReader::new(scanner(replayed), packer.clone()).ending_at(state.position, state.next_id)
+    let (reader, state) = (EventReader::new(scanner(replayed), packer.clone()), &replayed.state);
+    // After damage the log goes on in a new file, so no frame will tell later readers the same.
+    if replayed.damage.is_empty() {
+        reader.ending_at(state.position, state.next_id)
+    } else {
+        reader
+    }
 }

@@ -74,6 +74,10 @@ pub(crate) struct EventReader {
 }
 
 /// What became of the search for a commit.
+#[expect(
+    clippy::large_enum_variant,
+    reason = "the large one is the usual one, and is never stored"
+)]
 enum Located {
     Commit(Frame, Range<u64>),
     /// It is in none of the intact frames. The `stretches` since the commit before it are damaged.
