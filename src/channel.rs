@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::{Event, Result, Stats};
+use crate::{Error, Event, Prepared, Result, Stats, StopToken};
 
 /// A queue of events that is read and written in transactions.
 ///
@@ -33,6 +33,13 @@ pub trait Channel: Send + Sync {
     /// Begins a transaction. A thread may have one open on each channel.
     fn begin(&self) -> Result<Box<dyn Transaction>>;
 
+    /// Begins a transaction that is bound to no thread: it may move between threads, and one thread
+    /// may have any number. A channel that has none such gives [`Error::Unsupported`].
+    fn begin_owned(&self) -> Result<Box<dyn Transaction + Send>> {
+        let reason = "this channel's transactions are bound to their thread: use begin".to_owned();
+        Err(Error::Unsupported { reason })
+    }
+
     /// The committed value of a cursor.
     fn cursor(&self, name: &str) -> Result<Option<Bytes>>;
 
@@ -40,7 +47,7 @@ pub trait Channel: Send + Sync {
     fn stats(&self) -> Stats;
 
     /// Closes the channel for every clone. Waiting calls wake with
-    /// [`Error::Closed`](crate::Error::Closed), and open transactions can no longer commit.
+    /// [`Error::Closed`], and open transactions can no longer commit.
     fn close(&self) -> Result<()>;
 
     /// Lets the processor recognise this crate's channels.
@@ -90,7 +97,27 @@ pub trait Transaction {
     /// `None`. With [`set_cursor`](Self::set_cursor) this is a compare-and-set.
     fn expect_cursor(&mut self, name: &str, value: Option<&[u8]>) -> Result<()>;
 
-    /// Commits. After an error other than [`CommitUnknown`](crate::Error::CommitUnknown), the
+    /// Overrides `keep-alive` for the rest of this transaction. By default this does nothing.
+    fn set_keep_alive(&mut self, _wait: Duration) {}
+
+    /// Lets `stop` end this transaction's waits, in place of any token before it. Every channel of
+    /// this crate does so at once. By default this does nothing.
+    fn stop_on(&mut self, _stop: &StopToken) {}
+
+    /// [Prepares](crate::FileBackedTransaction::prepare) the transaction on behalf of `owner`, who
+    /// will decide it. `destination` is stored with it, for the owner to learn the outcome by. Each
+    /// may have 4 KiB. A channel that is not durable rolls back, and gives [`Error::Unsupported`].
+    fn prepare_as(
+        self: Box<Self>,
+        _xid: &str,
+        _owner: &str,
+        _destination: &[u8],
+    ) -> Result<Prepared> {
+        let reason = "this channel cannot prepare a transaction: use a file channel".to_owned();
+        Err(Error::Unsupported { reason })
+    }
+
+    /// Commits. After an error other than [`CommitUnknown`](Error::CommitUnknown), the
     /// transaction has been rolled back.
     fn commit(self: Box<Self>) -> Result<Receipt>;
 
@@ -157,6 +184,10 @@ macro_rules! forward_channel {
         impl<C: Channel + ?Sized> Channel for $pointer {
             fn begin(&self) -> Result<Box<dyn Transaction>> {
                 C::begin(self)
+            }
+
+            fn begin_owned(&self) -> Result<Box<dyn Transaction + Send>> {
+                C::begin_owned(self)
             }
 
             fn cursor(&self, name: &str) -> Result<Option<Bytes>> {

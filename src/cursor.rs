@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use crate::{Error, Limit, Result};
+use crate::{Error, Limit, Result, Transaction};
 
 /// Names that start with this belong to the crate's own sources, sinks and processor.
 pub const RESERVED_CURSOR_PREFIX: &str = "file-channel/";
@@ -36,7 +36,38 @@ impl CursorEdits {
     pub fn expect(&mut self, name: &str, value: Option<&[u8]>) -> Result<()> {
         insert(&mut self.expectations, name, value)
     }
+
+    /// Makes the same edits in `tx`.
+    pub fn copy_to(&self, tx: &mut (impl Transaction + ?Sized)) -> Result<()> {
+        for (name, value) in &self.changes {
+            match value {
+                Some(value) => tx.set_cursor(name, value)?,
+                None => tx.remove_cursor(name)?,
+            }
+        }
+        self.expectations
+            .iter()
+            .try_for_each(|(name, value)| tx.expect_cursor(name, value.as_deref()))
+    }
 }
+
+/// Implements the cursor methods of [`Transaction`] on the [`CursorEdits`] that follow `self.`.
+macro_rules! cursor_methods {
+    ($($edits:tt)+) => {
+        fn set_cursor(&mut self, name: &str, value: &[u8]) -> $crate::Result<()> {
+            self.$($edits)+.change(name, Some(value))
+        }
+
+        fn remove_cursor(&mut self, name: &str) -> $crate::Result<()> {
+            self.$($edits)+.change(name, None)
+        }
+
+        fn expect_cursor(&mut self, name: &str, value: Option<&[u8]>) -> $crate::Result<()> {
+            self.$($edits)+.expect(name, value)
+        }
+    };
+}
+pub(crate) use cursor_methods;
 
 fn insert(values: &mut CursorValues, name: &str, value: Option<&[u8]>) -> Result<()> {
     check_name("a cursor's name", name)?;

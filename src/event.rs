@@ -5,7 +5,7 @@ use std::fmt;
 
 use bytes::Bytes;
 
-use crate::wire::{Reader, Writer};
+use crate::wire::{ByteReader, ByteWriter};
 
 /// A body of arbitrary bytes with optional text headers.
 ///
@@ -98,7 +98,7 @@ impl Event {
     /// Every header, sorted by name.
     #[inline]
     pub fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
-        let mut reader = Reader::new(self.encoded_headers());
+        let mut reader = ByteReader::new(self.encoded_headers());
         std::iter::from_fn(move || Some((reader.text()?, reader.text()?)))
     }
 
@@ -129,7 +129,7 @@ impl Event {
     /// Rebuilds an event from stored parts, or gives `None` if the headers are malformed.
     #[inline]
     pub(crate) fn from_stored(id: u64, headers: Option<Bytes>, body: Bytes) -> Option<Self> {
-        let mut reader = Reader::new(headers.as_deref().unwrap_or_default());
+        let mut reader = ByteReader::new(headers.as_deref().unwrap_or_default());
         while !reader.is_empty() {
             reader.text()?;
             reader.text()?;

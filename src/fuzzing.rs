@@ -10,8 +10,8 @@ use crate::log::format::events::{EventDecoder, EventEncoder, stored_len};
 use crate::log::format::frame::{self, FrameHeader};
 use crate::log::format::packing::Packing;
 use crate::log::format::record::{Put, Records};
-use crate::log::format::snapshot::{self, Decoded};
 use crate::log::pack::Packer;
+use crate::log::state::snapshot::{self, Decoded};
 pub use crate::remote::fuzzing::socket_stream;
 
 pub fn records(bytes: &[u8]) -> bool {

@@ -30,6 +30,7 @@
 
 mod channel;
 mod cursor;
+mod damage;
 mod disk;
 mod error;
 mod event;
@@ -44,6 +45,8 @@ pub mod inspect;
 pub mod kafka;
 mod log;
 mod memory;
+mod nonblocking;
+mod prepared;
 pub mod processor;
 mod random;
 pub mod remote;
@@ -55,22 +58,25 @@ mod sync;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod thread_bound;
+mod wait;
 mod wire;
 
 pub use bytes::Bytes;
 
 pub use channel::{Channel, Receipt, Take, Transaction};
 pub use cursor::RESERVED_CURSOR_PREFIX;
+pub use damage::{Damage, Recovery, TornTail};
 pub use error::{Error, ErrorKind, Limit, Result};
 pub use event::Event;
-pub use file::{FileBackedTransaction, FileChannel, FileOptions, Prepared, PutBatch, TakenBatch};
-pub use log::Recovery;
-pub use log::damage::{Damage, TornTail};
+pub use file::{FileBackedTransaction, FileChannel, FileOptions, OwnedTransaction};
 pub use memory::{MemoryChannel, MemoryOptions};
+pub use nonblocking::{AsyncChannel, BoxFuture, PutBatch, TakenBatch};
+pub use prepared::Prepared;
 pub use processor::ChannelProcessor;
-pub use settings::{Compression, OnDamage, SyncPolicy, WhenFull};
+pub use settings::{Compression, OnDamage, Settings, SyncPolicy, WhenFull};
 pub use spillable::{SpillableMemoryChannel, SpillableOptions};
 pub use stats::{FileHolder, FileStats, Health, Stats, Totals};
+pub use wait::{Backoff, OnStop, StopToken};
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]

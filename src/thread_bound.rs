@@ -41,3 +41,79 @@ impl Drop for ThreadBound {
         let _ = OPEN.try_with(|open| open.borrow_mut().retain(|open| *open != self.channel));
     }
 }
+
+/// Implements [`Transaction`](crate::Transaction) for a wrapper, by way of its field `inner`.
+macro_rules! forward_transaction {
+    (impl$(<$generic:ident>)? for $wrapper:ty) => {
+        impl$(<$generic: $crate::Transaction>)? $crate::Transaction for $wrapper {
+            fn put(&mut self, event: $crate::Event) -> $crate::Result<()> {
+                self.inner.put(event)
+            }
+
+            fn put_batch(&mut self, events: &[$crate::Event]) -> $crate::Result<()> {
+                self.inner.put_batch(events)
+            }
+
+            fn take_batch(&mut self, take: $crate::Take) -> $crate::Result<Vec<$crate::Event>> {
+                self.inner.take_batch(take)
+            }
+
+            fn keep_first(&mut self, count: usize) {
+                self.inner.keep_first(count);
+            }
+
+            fn set_cursor(&mut self, name: &str, value: &[u8]) -> $crate::Result<()> {
+                self.inner.set_cursor(name, value)
+            }
+
+            fn remove_cursor(&mut self, name: &str) -> $crate::Result<()> {
+                self.inner.remove_cursor(name)
+            }
+
+            fn expect_cursor(&mut self, name: &str, value: Option<&[u8]>) -> $crate::Result<()> {
+                self.inner.expect_cursor(name, value)
+            }
+
+            fn set_keep_alive(&mut self, wait: std::time::Duration) {
+                self.inner.set_keep_alive(wait);
+            }
+
+            fn stop_on(&mut self, stop: &$crate::StopToken) {
+                self.inner.stop_on(stop);
+            }
+
+            fn prepare_as(
+                self: Box<Self>,
+                xid: &str,
+                owner: &str,
+                destination: &[u8],
+            ) -> $crate::Result<$crate::Prepared> {
+                $crate::Transaction::prepare_as(Box::new(self.inner), xid, owner, destination)
+            }
+
+            fn commit(self: Box<Self>) -> $crate::Result<$crate::Receipt> {
+                $crate::Transaction::commit(Box::new(self.inner))
+            }
+
+            fn rollback(self: Box<Self>) -> $crate::Result<()> {
+                $crate::Transaction::rollback(Box::new(self.inner))
+            }
+        }
+    };
+}
+pub(crate) use forward_transaction;
+
+/// A transaction that has been made this thread's one on its channel.
+pub(crate) struct Bound<T> {
+    _claim: ThreadBound,
+    inner: T,
+}
+
+impl<T> Bound<T> {
+    /// `inner` must keep `channel` alive.
+    pub fn new<C>(channel: *const C, inner: T) -> Result<Self> {
+        Ok(Self { _claim: ThreadBound::claim(channel)?, inner })
+    }
+}
+
+forward_transaction!(impl<T> for Bound<T>);

@@ -5,7 +5,7 @@
 use byteorder::{ByteOrder, LittleEndian};
 
 /// Appends primitives to a buffer.
-pub(crate) trait Writer {
+pub(crate) trait ByteWriter {
     fn u32(&mut self, value: u32);
     fn varint(&mut self, value: u64);
     fn bytes(&mut self, value: &[u8]);
@@ -22,7 +22,7 @@ pub(crate) trait Writer {
     }
 }
 
-impl Writer for Vec<u8> {
+impl ByteWriter for Vec<u8> {
     #[inline]
     fn u32(&mut self, value: u32) {
         self.extend_from_slice(&value.to_le_bytes());
@@ -45,9 +45,9 @@ impl Writer for Vec<u8> {
 
 /// Consumes primitives from the front of a slice.
 #[derive(Clone)]
-pub(crate) struct Reader<'a>(&'a [u8]);
+pub(crate) struct ByteReader<'a>(&'a [u8]);
 
-impl<'a> Reader<'a> {
+impl<'a> ByteReader<'a> {
     #[inline]
     pub fn new(bytes: &'a [u8]) -> Self {
         Self(bytes)
@@ -128,10 +128,10 @@ mod tests {
         for value in (0..64).flat_map(|bit| [(1u64 << bit) - 1, 1 << bit]).chain([u64::MAX]) {
             let mut buffer = Vec::new();
             buffer.varint(value);
-            let mut reader = Reader::new(&buffer);
+            let mut reader = ByteReader::new(&buffer);
             assert_eq!(reader.varint(), Some(value));
             assert!(reader.is_empty());
-            assert_eq!(Reader::new(&buffer[..buffer.len() - 1]).varint(), None);
+            assert_eq!(ByteReader::new(&buffer[..buffer.len() - 1]).varint(), None);
         }
     }
 
@@ -139,6 +139,6 @@ mod tests {
     fn a_varint_beyond_64_bits_is_malformed() {
         let mut too_wide = [0xff; 10];
         too_wide[9] = 2;
-        assert_eq!(Reader::new(&too_wide).varint(), None);
+        assert_eq!(ByteReader::new(&too_wide).varint(), None);
     }
 }

@@ -426,10 +426,6 @@ impl Error {
     pub(crate) fn is_file_too_large(&self) -> bool {
         matches!(self, Self::Io { cause, .. } if cause.kind() == io::ErrorKind::FileTooLarge)
     }
-
-    pub(crate) fn is_failed_sync(&self) -> bool {
-        matches!(self, Self::Io { action: "sync", .. })
-    }
 }
 
 // Written out, because a derived one would give the `Arc` as the source, which no downcast finds.

@@ -1,7 +1,7 @@
 //! The handle on an open file channel.
 
 use std::any::Any;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
@@ -9,14 +9,19 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::nonblocking::Workers;
+use super::instance::Instance;
+use super::options::FileOptions;
 use super::owned::OwnedTransaction;
-use super::{FileBackedTransaction, FileOptions};
-use crate::fork::Origin;
-use crate::log::{Log, OpenPlan};
-use crate::sync::{Mutex, RwLock};
+use super::role::Role;
+use super::transaction::FileBackedTransaction;
+use crate::log::Log;
+use crate::log::recovery::OpenPlan;
+use crate::nonblocking::Workers;
 use crate::thread_bound::ThreadBound;
-use crate::{Channel, Error, Health, Recovery, Result, Stats, Transaction};
+use crate::{
+    AsyncChannel, BoxFuture, Channel, Event, Health, Prepared, PutBatch, Receipt, Recovery, Result,
+    Settings, Stats, Take, TakenBatch, Transaction,
+};
 
 /// A durable queue in a directory.
 ///
@@ -40,17 +45,15 @@ use crate::{Channel, Error, Health, Recovery, Result, Stats, Transaction};
 /// ```
 #[derive(Clone)]
 pub struct FileChannel {
-    shared: Arc<Shared>,
+    instance: Arc<Instance>,
+    workers: Arc<Workers>,
 }
 
-struct Shared {
-    plan: OpenPlan,
-    origin: Origin,
-    current: RwLock<(Arc<Log>, Recovery)>,
-    /// Whether the user has closed the channel. Its lock orders closes and reopens.
-    is_closed: Mutex<bool>,
-    workers: Workers,
-    roles: Mutex<BTreeSet<String>>,
+impl FileOptions {
+    /// Creates or recovers the channel in `dir`, and locks the directory.
+    pub fn open(&self, dir: impl AsRef<Path>) -> Result<FileChannel> {
+        FileChannel::start(self.plan(dir.as_ref())?)
+    }
 }
 
 impl FileChannel {
@@ -66,76 +69,115 @@ impl FileChannel {
     }
 
     pub(crate) fn start(plan: OpenPlan) -> Result<Self> {
-        let (log, recovery) = Log::open(&plan)?;
-        // A reopen that finds the directory gone must not pass off a new channel as the old one.
-        let mut plan = OpenPlan { may_create: false, expected: Some(log.channel), ..plan };
-        // Nor may it drop events, should the key file have gone wrong since.
-        plan.settings.lost_keys.clear();
-        Ok(Self {
-            shared: Arc::new(Shared {
-                plan,
-                origin: Origin::current(),
-                current: RwLock::new((log, recovery)),
-                is_closed: Mutex::new(false),
-                workers: Workers::default(),
-                roles: Mutex::default(),
-            }),
-        })
+        let instance = Arc::new(Instance::open(plan)?);
+        Ok(Self { instance, workers: Arc::new(Workers::for_detached_commits()) })
     }
 
     /// Begins a transaction. A thread may have one open on each channel.
     pub fn begin(&self) -> Result<FileBackedTransaction> {
-        let log = self.own_log()?;
-        let bound = ThreadBound::claim(Arc::as_ptr(&self.shared))?;
-        log.check_open()?;
-        Ok(FileBackedTransaction::new(self.clone(), OwnedTransaction::new(log), bound))
+        self.check_process()?;
+        let bound = ThreadBound::claim(Arc::as_ptr(&self.instance))?;
+        Ok(FileBackedTransaction::new(self.begin_owned()?, bound))
+    }
+
+    /// Begins a transaction that is bound to no thread.
+    pub fn begin_owned(&self) -> Result<OwnedTransaction> {
+        OwnedTransaction::new(&self.instance)
+    }
+
+    /// Puts a batch in a transaction of its own, and resolves once that has committed.
+    ///
+    /// It waits up to `keep-alive` for room, and shares group commit with every other commit. If
+    /// the future is dropped early, the batch is stored wholly or not at all.
+    ///
+    /// ```
+    /// use file_channel::{Event, FileChannel, PutBatch};
+    ///
+    /// # let dir = tempfile::tempdir()?;
+    /// # tokio::runtime::Builder::new_current_thread().build()?.block_on(async {
+    /// let channel = FileChannel::open(&dir)?;
+    /// channel.put_async(Event::new("one")).await?;
+    ///
+    /// let mut batch = PutBatch::from(vec![Event::new("two"), Event::new("three")]);
+    /// batch.set_cursor("source offset", "3")?;
+    /// assert_eq!(channel.put_async(batch).await?.ids, 2..4);
+    /// # Ok::<(), file_channel::Error>(()) })?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub async fn put_async(&self, batch: impl Into<PutBatch>) -> Result<Receipt> {
+        self.workers.put(|| self.begin_owned(), self.keep_alive(), batch.into()).await
+    }
+
+    /// Takes a batch in a transaction of its own. Waiting takes are served in turn.
+    ///
+    /// If the future is dropped early, no event is lost: any that it had taken are back at the head
+    /// by the time that the drop returns.
+    ///
+    /// ```
+    /// use file_channel::{Event, FileChannel, Take};
+    /// use std::time::Duration;
+    ///
+    /// # let dir = tempfile::tempdir()?;
+    /// # tokio::runtime::Builder::new_current_thread().build()?.block_on(async {
+    /// let channel = FileChannel::open(&dir)?;
+    /// channel.put_async(Event::new("hello")).await?;
+    ///
+    /// let batch = channel.take_async(Take::events(100).wait(Duration::MAX)).await?;
+    /// assert_eq!(batch.events(), [Event::new("hello")]);
+    /// batch.commit().await?;
+    /// # Ok::<(), file_channel::Error>(()) })?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub async fn take_async(&self, take: Take) -> Result<TakenBatch> {
+        self.workers.take(self.begin_owned()?, take).await
+    }
+
+    /// What the channel holds, and its counters.
+    pub fn stats(&self) -> Stats {
+        self.own_log().map_or_else(
+            |_| Stats { health: Health::Closed, ..Stats::default() },
+            |log| log.stats(),
+        )
+    }
+
+    /// Closes the channel for every clone. Waiting calls wake with [`Error::Closed`](crate::Error::Closed), and open
+    /// transactions can no longer commit.
+    pub fn close(&self) -> Result<()> {
+        self.instance.close()
+    }
+
+    /// The committed value of a cursor.
+    pub fn cursor(&self, name: &str) -> Result<Option<Bytes>> {
+        self.own_log()?.cursor(name)
     }
 
     /// Recovers the channel for every clone if a write or sync has failed. This is the way on after
-    /// [`Error::CommitUnknown`] and [`Error::ReopenNeeded`].
+    /// [`Error::CommitUnknown`](crate::Error::CommitUnknown) and [`Error::ReopenNeeded`](crate::Error::ReopenNeeded).
     ///
     /// Any number of threads may call it: one does the work and gets `true`, and the others return
     /// `false` once the channel works. If the recovery fails, the next call tries again. A channel
-    /// that has been closed stays so, and gives [`Error::Closed`].
+    /// that has been closed stays so, and gives [`Error::Closed`](crate::Error::Closed).
     ///
     /// Transactions that were open at the failure can no longer commit.
     pub fn reopen_if_failed(&self) -> Result<bool> {
-        self.check_process()?;
-        let is_closed = self.shared.is_closed.lock();
-        if *is_closed {
-            return Err(Error::Closed);
-        }
-        if self.log().check_open().is_ok() {
-            return Ok(false);
-        }
-        self.replace_log().map(|()| true)
+        self.instance.reopen_if_failed()
     }
 
     /// Closes the channel if it is open, and opens it again for every clone, as after a change to
-    /// its key file. Transactions that were open fail with [`Error::Closed`]. After a failure, use
+    /// its key file. Transactions that were open fail with [`Error::Closed`](crate::Error::Closed). After a failure, use
     /// [`reopen_if_failed`](Self::reopen_if_failed), which leaves a working channel alone.
     pub fn reopen(&self) -> Result<()> {
-        self.check_process()?;
-        let mut is_closed = self.shared.is_closed.lock();
-        self.replace_log().map(|()| *is_closed = false)
-    }
-
-    fn replace_log(&self) -> Result<()> {
-        // Whatever closing a failed log has to say, recovery is the answer to it.
-        let _ = self.log().close_to_reopen();
-        let reopened = Log::open(&self.shared.plan)?;
-        *self.shared.current.write() = reopened;
-        Ok(())
+        self.instance.reopen()
     }
 
     /// What the last open or reopen found and did.
     pub fn recovery(&self) -> Recovery {
-        self.shared.current.read().1.clone()
+        self.instance.recovery()
     }
 
     /// The random id that the channel got when it was created, as 32 hexadecimal digits.
     pub fn id(&self) -> String {
-        self.log().channel.to_string()
+        self.log().channel().to_string()
     }
 
     /// Every cursor, with its committed value.
@@ -152,50 +194,81 @@ impl FileChannel {
     /// Durably removes up to `count` of the oldest events that no transaction holds, without
     /// reading them. Gives how many that were.
     pub fn drop_oldest(&self, count: u64) -> Result<u64> {
-        self.own_log()?.drop_within(0..u64::MAX, count, true)
+        self.own_log()?.drop_oldest(count, true)
     }
 
     /// The `max-event-size` in force.
     pub fn max_event_size(&self) -> u64 {
-        self.shared.plan.settings.max_event_size
+        self.settings().max_event_size
     }
 
     /// The `transaction-capacity` in force.
     pub fn transaction_capacity(&self) -> usize {
-        self.shared.plan.settings.transaction_capacity as usize
+        self.settings().transaction_capacity as usize
     }
 
     /// The `keep-alive` in force.
     pub fn keep_alive(&self) -> Duration {
-        self.shared.plan.settings.keep_alive
+        self.settings().keep_alive
     }
 
     /// The `key-file` in force, as an absolute path, if what is put now gets encrypted.
     pub fn key_file(&self) -> Option<&Path> {
-        self.shared.plan.settings.active_key_file()
+        self.settings().active_key_file()
     }
 
     /// The channel's directory.
     pub fn dir(&self) -> &Path {
-        &self.shared.plan.dir
+        &self.instance.plan().dir
     }
 
-    /// A transaction outside the rule of one per thread. It does not keep the channel open.
-    pub(crate) fn begin_owned(&self) -> OwnedTransaction {
-        OwnedTransaction::new(self.log())
+    /// The settings in force, wherever each came from.
+    pub fn settings(&self) -> &Settings {
+        &self.instance.plan().settings
     }
 
-    pub(super) fn roles(&self) -> &Mutex<BTreeSet<String>> {
-        &self.shared.roles
+    /// The transactions that are in doubt, oldest first.
+    pub fn prepared(&self) -> Result<Vec<Prepared>> {
+        self.own_log()?.prepared()
     }
 
-    pub(super) fn workers(&self) -> &Workers {
-        &self.shared.workers
+    /// Reads the events that a prepared transaction puts or takes. Those of a put have no ids yet.
+    pub fn prepared_events(&self, xid: &str) -> Result<Vec<Event>> {
+        self.own_log()?.prepared_events(xid)
     }
 
-    /// Comes before any lock, since in a forked child that may be held for ever.
+    /// Durably commits a prepared transaction. Its puts join the end of the queue now.
+    ///
+    /// An unknown xid changes nothing and gives [`NotPrepared`](crate::Error::NotPrepared). After
+    /// any error but `CommitUnknown`, the transaction is still prepared.
+    pub fn commit_prepared(&self, xid: &str) -> Result<Receipt> {
+        self.own_log()?.decide(xid, true)
+    }
+
+    /// Durably rolls a prepared transaction back. Its takes return to the head of the queue.
+    pub fn rollback_prepared(&self, xid: &str) -> Result<()> {
+        self.own_log()?.decide(xid, false).map(drop)
+    }
+
+    /// The transaction in `slot`, which is begun if there is none.
+    pub(crate) fn begin_in<'a>(
+        &self,
+        slot: &'a mut Option<OwnedTransaction>,
+    ) -> Result<&'a mut OwnedTransaction> {
+        let tx = slot.take().map_or_else(|| self.begin_owned(), Ok)?;
+        Ok(slot.insert(tx))
+    }
+
+    pub(crate) fn plan(&self) -> &OpenPlan {
+        self.instance.plan()
+    }
+
+    pub(crate) fn claim_role(&self, name: String) -> Result<Role> {
+        Role::claim(&self.instance, name)
+    }
+
     pub(crate) fn check_process(&self) -> Result<()> {
-        self.shared.origin.check(self.dir())
+        self.instance.check_process()
     }
 
     /// The log, unless it belongs to the process that this one was forked from.
@@ -204,7 +277,7 @@ impl FileChannel {
     }
 
     pub(crate) fn log(&self) -> Arc<Log> {
-        self.shared.current.read().0.clone()
+        self.instance.log()
     }
 }
 
@@ -213,15 +286,16 @@ impl Channel for FileChannel {
         Ok(Box::new(self.begin()?))
     }
 
+    fn begin_owned(&self) -> Result<Box<dyn Transaction + Send>> {
+        Ok(Box::new(self.begin_owned()?))
+    }
+
     fn cursor(&self, name: &str) -> Result<Option<Bytes>> {
-        self.own_log()?.cursor(name)
+        self.cursor(name)
     }
 
     fn stats(&self) -> Stats {
-        match self.own_log() {
-            Ok(log) => log.stats(),
-            Err(_) => Stats { health: Health::Closed, ..Stats::default() },
-        }
+        self.stats()
     }
 
     fn as_any(&self) -> Option<&dyn Any> {
@@ -229,30 +303,32 @@ impl Channel for FileChannel {
     }
 
     fn close(&self) -> Result<()> {
-        self.check_process()?;
-        let mut is_closed = self.shared.is_closed.lock();
-        *is_closed = true;
-        self.log().close()
+        self.close()
     }
 }
 
-impl Drop for Shared {
-    fn drop(&mut self) {
-        let (log, _) = self.current.get_mut();
-        if self.origin.is_forked() {
-            // Another thread may have been changing it at the fork, so it is not even freed.
-            return std::mem::forget(log.clone());
-        }
-        match log.close() {
-            // Whoever was writing when the log failed has been told.
-            Ok(()) | Err(Error::ReopenNeeded { .. }) => {}
-            Err(error) => tracing::warn!("could not close {}: {error}", self.plan.dir.display()),
-        }
+impl AsyncChannel for FileChannel {
+    fn put_batch_async(&self, batch: PutBatch) -> BoxFuture<'_, Result<Receipt>> {
+        Box::pin(self.put_async(batch))
+    }
+
+    fn take_async(&self, take: Take) -> BoxFuture<'_, Result<TakenBatch>> {
+        Box::pin(self.take_async(take))
+    }
+
+    fn close_async(&self) -> BoxFuture<'_, Result<()>> {
+        let instance = self.instance.clone();
+        Box::pin(async move {
+            instance.check_process()?;
+            self.workers.run(move || instance.close()).await
+        })
     }
 }
 
 impl fmt::Debug for FileChannel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("FileChannel").field("dir", &self.shared.plan.dir).finish_non_exhaustive()
+        f.debug_struct("FileChannel")
+            .field("dir", &self.instance.plan().dir)
+            .finish_non_exhaustive()
     }
 }

@@ -7,9 +7,10 @@
 
 use std::collections::BTreeSet;
 
-use super::{FileChannel, OwnedTransaction, prepare};
+use super::channel::FileChannel;
+use super::owned::OwnedTransaction;
 use crate::random::random;
-use crate::{Channel, Error, Result};
+use crate::{Error, Result, Transaction};
 
 const OWNER: &str = "file-channel/joint";
 const ID_LEN: usize = 32;
@@ -33,10 +34,12 @@ pub(crate) fn commit(parts: Vec<(&FileChannel, OwnedTransaction)>) -> Result<Dec
     let xid = format!("{OWNER}/{:032x}", u128::from_le_bytes(random()?));
     let _role = first.claim_role(xid.clone())?;
     let listed: String = others.iter().map(|other| other.id()).collect();
-    deciding.cursors.change(&xid, Some(listed.as_bytes()))?;
+    deciding.set_cursor(&xid, listed.as_bytes())?;
 
     let decision = parts
-        .try_for_each(|(_, tx)| prepare(tx, &xid, OWNER, first.id().as_bytes()).map(drop))
+        .try_for_each(|(_, tx)| {
+            Box::new(tx).prepare_as(&xid, OWNER, first.id().as_bytes()).map(drop)
+        })
         .map_err(Error::outside_commit)
         .and_then(|()| deciding.commit_syncing(true));
     if let Err(error) = decision {
@@ -101,7 +104,7 @@ fn settle(
     let decision = first.cursor(xid);
     let mut finished = BTreeSet::new();
     for channel in channels {
-        let outcome = channel.log().find_prepared(xid).and_then(|_| match decision.clone()? {
+        let outcome = channel.log().check_prepared(xid).and_then(|()| match decision.clone()? {
             Some(_) => channel.commit_prepared(xid).map(drop),
             None => channel.rollback_prepared(xid),
         });
@@ -128,7 +131,7 @@ fn done<T>(outcome: Result<T>) -> Result<()> {
 
 /// Removes a decision. It needs no sync: if a crash brings it back, recovery removes it again.
 fn forget(first: &FileChannel, xid: &str) -> Result<()> {
-    let mut tx = first.begin_owned();
-    tx.cursors.change(xid, None)?;
+    let mut tx = first.begin_owned()?;
+    tx.remove_cursor(xid)?;
     tx.commit_syncing(false)
 }

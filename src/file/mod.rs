@@ -1,19 +1,15 @@
 //! The file channel: the public face of the log.
 
 mod channel;
+mod instance;
 pub(crate) mod joint;
-mod nonblocking;
 mod options;
 mod owned;
-mod prepared;
 mod role;
 mod transaction;
 
 pub use channel::FileChannel;
-pub use nonblocking::{PutBatch, TakenBatch};
 pub use options::FileOptions;
-pub(crate) use owned::OwnedTransaction;
-pub use prepared::Prepared;
-pub(crate) use prepared::prepare;
+pub use owned::OwnedTransaction;
 pub(crate) use role::Role;
 pub use transaction::FileBackedTransaction;

@@ -4,13 +4,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::FileChannel;
 use crate::disk::{Disk, RealDisk};
-use crate::log::OpenPlan;
+use crate::log::recovery::OpenPlan;
 use crate::settings::{Setting, Settings, read_settings_file};
 use crate::{Compression, OnDamage, Result, SyncPolicy, WhenFull};
 
-/// How to open a [`FileChannel`].
+/// How to open a [`FileChannel`](crate::FileChannel).
 ///
 /// Each setting overrides the same key in the directory's `channel.toml`, for this run only. A
 /// value outside its limits is refused by [`open`](Self::open). New limits bind only new puts: what
@@ -35,7 +34,7 @@ pub struct FileOptions {
     overrides: Vec<Setting>,
     disk: Arc<dyn Disk>,
     may_create: bool,
-    has_chores_thread: bool,
+    has_maintenance_thread: bool,
 }
 
 impl Default for FileOptions {
@@ -45,7 +44,7 @@ impl Default for FileOptions {
             overrides: Vec::new(),
             disk: Arc::new(RealDisk),
             may_create: true,
-            has_chores_thread: true,
+            has_maintenance_thread: true,
         }
     }
 }
@@ -154,16 +153,11 @@ impl FileOptions {
         Self { disk: Arc::new(disk), ..self }
     }
 
-    /// Does the channel's chores inside commits, and nothing by time. The same calls from one
+    /// Does the channel's maintenance inside commits, and nothing by time. The same calls from one
     /// thread then always make the same sequence of I/O.
     #[cfg(feature = "testing")]
     pub fn without_background_thread(self) -> Self {
-        Self { has_chores_thread: false, ..self }
-    }
-
-    /// Creates or recovers the channel in `dir`, and locks the directory.
-    pub fn open(&self, dir: impl AsRef<Path>) -> Result<FileChannel> {
-        FileChannel::start(self.plan(dir.as_ref())?)
+        Self { has_maintenance_thread: false, ..self }
     }
 
     pub(crate) fn plan(&self, dir: &Path) -> Result<OpenPlan> {
@@ -178,7 +172,7 @@ impl FileOptions {
             dir: self.disk.resolve(dir),
             settings,
             may_create: self.may_create,
-            has_chores_thread: self.has_chores_thread,
+            has_maintenance_thread: self.has_maintenance_thread,
             expected: None,
         })
     }

@@ -1,365 +1,138 @@
-//! A transaction as an owned value that may move between threads.
+//! The file channel's transaction as a value that may move between threads.
 
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::cursor::CursorEdits;
-use crate::log::format::events::{EventEncoder, stored_len};
-use crate::log::format::packing::CIPHER_OVERHEAD;
-use crate::log::format::record::{
-    ANONYMOUS, CursorChange, Extent, Label, Records, Taken, TxId, Verdict,
-};
-use crate::log::pack::Subject;
-use crate::log::reader::Batch;
-use crate::log::{Appended, Log, Request, Reservation, Ticket};
-use crate::sync::Deadline;
-use crate::{Error, Event, Limit, Receipt, Result, SyncPolicy, Take};
+use super::instance::Instance;
+use crate::cursor::{CursorEdits, cursor_methods};
+use crate::log::transaction::LogTransaction;
+use crate::nonblocking::{AsyncTransaction, BoxFuture};
+use crate::{Event, Prepared, Receipt, Result, StopToken, Take, Transaction};
 
-/// Past this, a transaction writes its events to the log ahead of its commit.
-const MAX_BUFFERED: u64 = 4 << 20;
-/// Bounds the size of a commit record.
-const MAX_EXTENTS: Limit = Limit::new("frames in a transaction", 1 << 16);
-/// Reserved once per transaction, for a frame's header and records.
-const FRAME_OVERHEAD: u64 = 96 + CIPHER_OVERHEAD as u64;
-
-/// Dropping it gives back everything that it holds.
-pub(crate) struct OwnedTransaction {
-    log: Arc<Log>,
-
-    pub keep_alive: Duration,
-    pub cursors: CursorEdits,
-
-    tx: TxId,
-    has_streamed: bool,
-    encoder: EventEncoder,
-    extents: Vec<Extent>,
-    reserved: Reservation,
-
-    batch: Batch,
-    taken_count: usize,
+/// A transaction on a [`FileChannel`](crate::FileChannel) that is bound to no thread. In all else it
+/// is a [`FileBackedTransaction`](crate::FileBackedTransaction).
+///
+/// A thread may have any number, and must then not let one wait for room or events that only another
+/// of them could give.
+///
+/// ```
+/// use file_channel::{Event, FileChannel, Transaction};
+///
+/// # let dir = tempfile::tempdir()?;
+/// let mut tx = FileChannel::open(&dir)?.begin_owned()?;
+/// tx.put(Event::new("hello"))?;
+/// let receipt = std::thread::spawn(move || tx.commit()).join().unwrap()?;
+/// assert_eq!(receipt.ids, 1..2);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[must_use = "dropping a transaction rolls it back"]
+pub struct OwnedTransaction {
+    inner: LogTransaction,
+    // Last, so that a rollback comes before the close that dropping it may cause.
+    _keeps_open: Arc<Instance>,
 }
 
 impl OwnedTransaction {
-    pub(super) fn new(log: Arc<Log>) -> Self {
-        Self {
-            keep_alive: log.settings.keep_alive,
-            encoder: log.packer.encoder(Vec::new()),
-            log,
-
-            cursors: CursorEdits::default(),
-            tx: ANONYMOUS,
-            has_streamed: false,
-            extents: Vec::new(),
-            reserved: Reservation::default(),
-            batch: Batch::default(),
-            taken_count: 0,
-        }
+    pub(super) fn new(instance: &Arc<Instance>) -> Result<Self> {
+        instance.check_process()?;
+        let log = instance.log();
+        log.check_open()?;
+        Ok(Self { inner: LogTransaction::new(log), _keeps_open: instance.clone() })
     }
 
-    pub(super) fn log(&self) -> &Log {
-        &self.log
+    /// See [`FileBackedTransaction::commit`](crate::FileBackedTransaction::commit).
+    pub fn commit(self) -> Result<Receipt> {
+        self.inner.commit()
     }
 
-    fn check_process(&self) -> Result<()> {
-        self.log.origin.check(&self.log.files.home)
-    }
-
-    pub(super) fn has_streamed(&self) -> bool {
-        self.has_streamed
-    }
-
-    /// How many events it puts, and how many it takes.
-    pub fn counts(&self) -> (u64, u64) {
-        (self.reserved.events, self.taken_count as u64)
-    }
-
-    pub fn put_batch(&mut self, events: &[Event]) -> Result<()> {
-        self.put_until(events, Deadline::After(self.keep_alive), &|| false)
-    }
-
-    pub(super) fn put_until(
-        &mut self,
-        events: &[Event],
-        mut deadline: Deadline,
-        is_cancelled: &dyn Fn() -> bool,
-    ) -> Result<()> {
-        self.check_process()?;
-        if events.is_empty() {
-            return Ok(());
-        }
-        let wanted = self.measure(events).inspect_err(|_| {
-            self.log.count(|counters| counters.put_attempts += events.len() as u64);
-        })?;
-        let written: u64 = self.extents.iter().map(|extent| extent.bytes).sum();
-        let held = Reservation { bytes: self.reserved.bytes + written, ..self.reserved };
-        self.log.reserve(self.tx, wanted, held, &mut deadline, is_cancelled)?;
-        if self.encoder.plain_len() + wanted.bytes <= self.buffer_limit() {
-            self.buffer(events, wanted);
-            return Ok(());
-        }
-        self.stream(events, wanted, &mut deadline).map_err(Error::outside_commit)
-    }
-
-    /// Puts events that were accepted elsewhere, past any limit on the channel's content.
-    pub fn put_promised(&mut self, events: &[Event]) -> Result<()> {
-        self.check_process()?;
-        let wanted = self.measure(events)?;
-        self.log.reserve_regardless(wanted);
-        self.stream(events, wanted, &mut Deadline::After(self.keep_alive))
-            .map_err(Error::outside_commit)
-    }
-
-    /// Puts `events` only if that takes no waiting and no writing.
-    pub(super) fn try_put(&mut self, events: &[Event]) -> bool {
-        let wanted = self.measure(events).ok().filter(|wanted| wanted.bytes <= self.buffer_limit());
-        let granted = wanted.filter(|wanted| self.log.try_reserve(*wanted));
-        granted.map(|wanted| self.buffer(events, wanted)).is_some()
-    }
-
-    /// The room that `events` need, if this transaction may hold them at all. How far they
-    /// compress is known only once they are written.
-    fn measure(&self, events: &[Event]) -> Result<Reservation> {
-        let settings = &self.log.settings;
-        if self.taken_count > 0 {
-            return Err(Error::MixedTransaction { attempted: "put" });
-        }
-        let mut bytes = if self.reserved.events == 0 { FRAME_OVERHEAD } else { 0 };
-        for event in events {
-            if event.size() > settings.max_event_size {
-                let limit = Limit::new("max-event-size", settings.max_event_size);
-                return Err(Error::EventTooLarge { size: event.size(), limit });
-            }
-            bytes += stored_len(event);
-        }
-        if self.reserved.events + events.len() as u64 > settings.transaction_capacity {
-            return Err(self.at_capacity());
-        }
-        Ok(Reservation { events: events.len() as u64, bytes })
-    }
-
-    fn at_capacity(&self) -> Error {
-        let limit = Limit::new("transaction-capacity", self.log.settings.transaction_capacity);
-        Error::TransactionFull { limit }
-    }
-
-    fn buffer_limit(&self) -> u64 {
-        MAX_BUFFERED.min(self.log.settings.file_limit() / 2)
-    }
-
-    fn buffer(&mut self, events: &[Event], reserved: Reservation) {
-        self.reserved += reserved;
-        self.encoder.bytes.reserve(reserved.bytes as usize);
-        events.iter().for_each(|event| self.encoder.push(event));
-    }
-
-    /// Adds a batch that overflows the buffer. It gets frames of its own, so that a failure can
-    /// disown them and leave the transaction as it was.
-    fn stream(
-        &mut self,
-        events: &[Event],
-        wanted: Reservation,
-        deadline: &mut Deadline,
-    ) -> Result<()> {
-        self.flush(deadline).inspect_err(|_| self.log.release(wanted))?;
-        let (extents_before, reserved_before) = (self.extents.len(), self.reserved);
-        self.reserved += wanted;
-        let limit = self.buffer_limit();
-        let streamed = events.iter().try_for_each(|event| {
-            if self.encoder.plain_len() + stored_len(event) > limit {
-                self.flush(deadline)?;
-            }
-            self.encoder.push(event);
-            Ok(())
-        });
-        if streamed.is_err() {
-            self.extents.truncate(extents_before);
-            self.encoder = self.log.packer.encoder(Vec::new());
-            let mut surplus = std::mem::replace(&mut self.reserved, reserved_before);
-            surplus -= reserved_before;
-            self.log.release(surplus);
-        }
-        streamed
-    }
-
-    /// Writes the buffered events as an extent.
-    fn flush(&mut self, deadline: &mut Deadline) -> Result<()> {
-        if self.encoder.count == 0 {
-            return Ok(());
-        }
-        if self.extents.len() as u64 >= MAX_EXTENTS.value {
-            return Err(Error::TransactionFull { limit: MAX_EXTENTS });
-        }
-        let (put, packed) = self.log.packer.pack(&self.encoder)?;
-        let records = Records { put: Some(put), ..Verdict::Pending { tx: self.named() }.into() };
-        let reservation = Reservation { events: 0, bytes: self.encoder.plain_len() };
-        let is_lent = packed.is_none();
-        let stored = packed.unwrap_or_else(|| std::mem::take(&mut self.encoder.bytes));
-        let (bytes, key) = (stored.len() as u64, put.packing.key());
-        let mut request = Request::new(records, stored, false);
-        request.reservation = reservation;
-        let (request, outcome) = self.log.submit_patiently(request, self.reserved.events, deadline);
-        if is_lent {
-            self.encoder.bytes = request.events;
-        }
-        self.extents.push(Extent { position: outcome?.position, count: put.count, bytes, key });
-        self.has_streamed = true;
-        self.reserved -= reservation;
-        self.encoder = self.log.packer.encoder(std::mem::take(&mut self.encoder.bytes));
+    /// See [`FileBackedTransaction::rollback`](crate::FileBackedTransaction::rollback).
+    pub fn rollback(self) -> Result<()> {
         Ok(())
     }
 
-    fn named(&mut self) -> TxId {
-        if self.tx == ANONYMOUS {
-            self.tx = self.log.new_tx_id();
-        }
-        self.tx
-    }
-
-    pub fn take_batch(&mut self, mut take: Take) -> Result<Vec<Event>> {
-        self.check_process()?;
-        if self.reserved.events > 0 {
-            return Err(Error::MixedTransaction { attempted: "take" });
-        }
-        let room = self.log.settings.transaction_capacity as usize - self.taken_count;
-        if room == 0 {
-            return Err(self.at_capacity());
-        }
-        take.max_events = take.max_events.min(room);
-        self.batch.bytes = 0;
-        self.log.take(take, &mut self.batch)?;
-        self.taken_count += self.batch.events.len();
-        Ok(std::mem::take(&mut self.batch.events))
-    }
-
-    pub fn keep_first(&mut self, count: usize) {
-        let (mut to_keep, mut returned) = (count as u64, Vec::new());
-        self.batch.taken.retain_mut(|Taken { ids, .. }| {
-            let kept = to_keep.min(ids.end - ids.start);
-            returned.push(ids.start + kept..ids.end);
-            (ids.end, to_keep) = (ids.start + kept, to_keep - kept);
-            kept > 0
-        });
-        if count < self.taken_count && !self.log.origin.is_forked() {
-            self.taken_count = count;
-            self.log.unclaim(returned);
-        }
-    }
-
-    pub fn commit(mut self) -> Result<Receipt> {
-        match self.commit_request()? {
-            Some(request) => self.submit(request).map(|appended| Receipt::new(appended.ids)),
-            None => Ok(Receipt::default()),
-        }
+    /// See [`FileBackedTransaction::prepare`](crate::FileBackedTransaction::prepare).
+    pub fn prepare(self, xid: &str) -> Result<Prepared> {
+        self.inner.prepare(xid, "", &[])
     }
 
     /// Commits with or without a sync, whatever the `sync` setting says.
-    pub fn commit_syncing(mut self, must_sync: bool) -> Result<()> {
-        let Some(mut request) = self.commit_request()? else { return Ok(()) };
-        request.must_sync = must_sync;
-        self.submit(request).map(drop)
+    pub(crate) fn commit_syncing(self, must_sync: bool) -> Result<()> {
+        self.inner.commit_syncing(must_sync)
     }
 
-    /// Starts the commit without waiting. The log takes over all that this transaction holds, which
-    /// must not have streamed.
-    pub(super) fn commit_detached(mut self) -> Result<Committing> {
-        let Some(request) = self.commit_request()? else {
-            return Ok(Committing::Done(Receipt::default()));
-        };
-        self.hand_over();
-        Ok(Committing::Queued(self.log.submit_detached(request)))
+    /// Puts events that were accepted elsewhere, past any limit on the channel's content.
+    pub(crate) fn put_promised(&mut self, events: &[Event]) -> Result<()> {
+        self.inner.put_promised(events)
     }
 
-    pub fn prepare(mut self, label: Label) -> Result<()> {
-        self.check_process()?;
-        let (tx, extents) = (self.named(), self.extents.clone());
-        let request = self.request(Verdict::Prepare { tx, time_ms: 0, label, extents }, true)?;
-        self.submit(request).map(drop)
+    /// How many events it puts, and how many it takes.
+    pub(crate) fn counts(&self) -> (u64, u64) {
+        self.inner.counts()
     }
 
-    /// `None` if there is nothing to write.
-    fn commit_request(&mut self) -> Result<Option<Request>> {
-        self.check_process()?;
-        if self.reserved.events == 0 && self.taken_count == 0 && self.cursors.is_empty() {
-            return self.log.check_open().map(|()| None);
-        }
-        let (tx, extents) = (self.tx, self.extents.clone());
-        let must_sync = self.log.settings.sync == SyncPolicy::Commit;
-        self.request(Verdict::Commit { tx, time_ms: 0, first_id: 0, extents }, must_sync).map(Some)
-    }
-
-    fn request(&mut self, verdict: Verdict, must_sync: bool) -> Result<Request> {
-        let packer = &self.log.packer;
-        let CursorEdits { changes, expectations } = std::mem::take(&mut self.cursors);
-        let mut records = Records { takes: joined(&self.batch.taken), ..verdict.into() };
-        for (name, value) in changes {
-            let value =
-                value.map(|it| packer.pack_value(Subject::Cursor(&name), it)).transpose()?;
-            records.cursors.push(CursorChange { name, value });
-        }
-        let mut stored = Vec::new();
-        if self.encoder.count > 0 {
-            let (put, packed) = packer.pack(&self.encoder)?;
-            records.put = Some(put);
-            stored = packed.unwrap_or(std::mem::take(&mut self.encoder.bytes));
-        }
-        let mut request = Request::new(records, stored, must_sync);
-        (request.expectations, request.reservation) = (expectations, self.reserved);
-        Ok(request)
-    }
-
-    fn submit(&mut self, request: Request) -> Result<Appended> {
-        let deadline = &mut Deadline::After(self.keep_alive);
-        let (_, outcome) = self.log.submit_patiently(request, self.reserved.events, deadline);
-        outcome.inspect(|_| self.hand_over())
-    }
-
-    /// Leaves nothing for the drop to give back.
-    fn hand_over(&mut self) {
-        (self.has_streamed, self.reserved) = (false, Reservation::default());
-        self.batch.taken.clear();
+    pub(crate) fn cursors(&mut self) -> &mut CursorEdits {
+        self.inner.cursors()
     }
 }
 
-/// A commit that goes ahead whether or not anyone awaits it.
-pub(super) enum Committing {
-    Queued(Ticket<Request>),
-    Done(Receipt),
-}
+impl Transaction for OwnedTransaction {
+    fn put_batch(&mut self, events: &[Event]) -> Result<()> {
+        self.inner.put_batch(events)
+    }
 
-impl Committing {
-    pub async fn outcome(self) -> Result<Receipt> {
-        match self {
-            Self::Queued(ticket) => {
-                Ok(Receipt::new(ticket.await.ok_or(Error::Closed)?.outcome()?.ids))
-            }
-            Self::Done(receipt) => Ok(receipt),
-        }
+    fn take_batch(&mut self, take: Take) -> Result<Vec<Event>> {
+        self.inner.take_batch(take)
+    }
+
+    fn keep_first(&mut self, count: usize) {
+        self.inner.keep_first(count);
+    }
+
+    cursor_methods!(cursors());
+
+    fn set_keep_alive(&mut self, wait: Duration) {
+        self.inner.set_keep_alive(wait);
+    }
+
+    fn stop_on(&mut self, stop: &StopToken) {
+        self.inner.stop_on(stop);
+    }
+
+    fn prepare_as(self: Box<Self>, xid: &str, owner: &str, destination: &[u8]) -> Result<Prepared> {
+        self.inner.prepare(xid, owner, destination)
+    }
+
+    fn commit(self: Box<Self>) -> Result<Receipt> {
+        (*self).commit()
+    }
+
+    fn rollback(self: Box<Self>) -> Result<()> {
+        (*self).rollback()
     }
 }
 
-/// Joins ranges that touch. The later one's resume point serves for both.
-fn joined(taken: &[Taken]) -> Vec<Taken> {
-    let stretches = taken.chunk_by(|earlier, later| earlier.ids.end == later.ids.start);
-    let join = |stretch: &[Taken]| {
-        let (first, last) = (stretch.first()?, stretch.last()?);
-        Some(Taken { ids: first.ids.start..last.ids.end, resume: last.resume })
-    };
-    stretches.filter_map(join).collect()
+impl AsyncTransaction for OwnedTransaction {
+    fn try_put(&mut self, events: &[Event]) -> bool {
+        self.inner.try_put(events)
+    }
+
+    fn can_detach(&self) -> bool {
+        !self.inner.has_streamed()
+    }
+
+    fn commit_detached(self: Box<Self>) -> BoxFuture<'static, Result<Receipt>> {
+        let Self { inner, _keeps_open } = *self;
+        let commit = inner.commit_detached();
+        Box::pin(async move {
+            let _keeps_open = _keeps_open;
+            commit.await
+        })
+    }
 }
 
-impl Drop for OwnedTransaction {
-    fn drop(&mut self) {
-        if self.log.origin.is_forked() {
-            return;
-        }
-        if !self.batch.taken.is_empty() {
-            self.log.unclaim(self.batch.taken.drain(..).map(|taken| taken.ids));
-        }
-        if self.has_streamed {
-            // Frames that no commit lists are garbage with or without this record.
-            let _ =
-                self.log.append(Request::new(Verdict::Rollback { tx: self.tx }, Vec::new(), false));
-        }
-        self.log.release(self.reserved);
+impl fmt::Debug for OwnedTransaction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("OwnedTransaction").finish_non_exhaustive()
     }
 }

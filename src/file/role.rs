@@ -1,29 +1,25 @@
 //! Names that only one user of a channel may hold at a time.
 
-use super::FileChannel;
-use crate::{Error, Result};
+use std::sync::Arc;
+
+use super::instance::Instance;
+use crate::Result;
 
 /// The right to decide the prepared transactions of one owner. Two holders would each take the
 /// other's work in progress for the remains of a crash.
 pub(crate) struct Role {
-    pub name: String,
-    channel: FileChannel,
+    name: String,
+    instance: Arc<Instance>,
 }
 
-impl FileChannel {
-    pub(crate) fn claim_role(&self, name: String) -> Result<Role> {
-        self.check_process()?;
-        if !self.roles().lock().insert(name.clone()) {
-            return Err(Error::NameInUse { name });
-        }
-        Ok(Role { name, channel: self.clone() })
+impl Role {
+    pub(super) fn claim(instance: &Arc<Instance>, name: String) -> Result<Self> {
+        instance.claim_role(&name).map(|()| Self { name, instance: instance.clone() })
     }
 }
 
 impl Drop for Role {
     fn drop(&mut self) {
-        if self.channel.check_process().is_ok() {
-            self.channel.roles().lock().remove(&self.name);
-        }
+        self.instance.release_role(&self.name);
     }
 }

@@ -4,14 +4,14 @@ use std::fmt;
 use std::time::Duration;
 
 use super::owned::OwnedTransaction;
-use super::prepared::{self, Prepared};
-use crate::thread_bound::ThreadBound;
-use crate::{Event, FileChannel, Receipt, Result, Take, Transaction};
+use crate::thread_bound::{ThreadBound, forward_transaction};
+use crate::{Prepared, Receipt, Result, Transaction};
 
-/// A transaction on a [`FileChannel`]. It puts or takes, never both, and may
+/// A transaction on a [`FileChannel`](crate::FileChannel). It puts or takes, never both, and may
 /// change cursors either way. Its calls are those of [`Transaction`].
 ///
-/// Dropping it rolls it back. It stays on the thread that began it:
+/// Dropping it rolls it back. Unlike the [`OwnedTransaction`] that it wraps, it stays on the thread
+/// that began it:
 ///
 /// ```compile_fail,E0277
 /// fn assert_send<T: Send>() {}
@@ -21,13 +21,11 @@ use crate::{Event, FileChannel, Receipt, Result, Take, Transaction};
 pub struct FileBackedTransaction {
     _bound: ThreadBound,
     inner: OwnedTransaction,
-    // Last, so that a rollback comes before the close that dropping it may cause.
-    _keeps_open: FileChannel,
 }
 
 impl FileBackedTransaction {
-    pub(super) fn new(channel: FileChannel, inner: OwnedTransaction, bound: ThreadBound) -> Self {
-        Self { _bound: bound, inner, _keeps_open: channel }
+    pub(super) fn new(inner: OwnedTransaction, bound: ThreadBound) -> Self {
+        Self { _bound: bound, inner }
     }
 
     /// Commits. Under the default [`SyncPolicy`](crate::SyncPolicy), `Ok` means that the whole
@@ -73,7 +71,7 @@ impl FileBackedTransaction {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn prepare(self, xid: &str) -> Result<Prepared> {
-        prepared::prepare(self.inner, xid, "", &[])
+        self.inner.prepare(xid)
     }
 
     /// Sets a cursor when this transaction commits. A name has 1 to 255 bytes, a value up to 4 KiB.
@@ -83,43 +81,11 @@ impl FileBackedTransaction {
 
     /// Overrides `keep-alive` for the rest of this transaction.
     pub fn set_keep_alive(&mut self, wait: Duration) {
-        self.inner.keep_alive = wait;
+        self.inner.set_keep_alive(wait);
     }
 }
 
-impl Transaction for FileBackedTransaction {
-    fn put_batch(&mut self, events: &[Event]) -> Result<()> {
-        self.inner.put_batch(events)
-    }
-
-    fn take_batch(&mut self, take: Take) -> Result<Vec<Event>> {
-        self.inner.take_batch(take)
-    }
-
-    fn keep_first(&mut self, count: usize) {
-        self.inner.keep_first(count);
-    }
-
-    fn set_cursor(&mut self, name: &str, value: &[u8]) -> Result<()> {
-        self.inner.cursors.change(name, Some(value))
-    }
-
-    fn remove_cursor(&mut self, name: &str) -> Result<()> {
-        self.inner.cursors.change(name, None)
-    }
-
-    fn expect_cursor(&mut self, name: &str, value: Option<&[u8]>) -> Result<()> {
-        self.inner.cursors.expect(name, value)
-    }
-
-    fn commit(self: Box<Self>) -> Result<Receipt> {
-        (*self).commit()
-    }
-
-    fn rollback(self: Box<Self>) -> Result<()> {
-        (*self).rollback()
-    }
-}
+forward_transaction!(impl for FileBackedTransaction);
 
 impl fmt::Debug for FileBackedTransaction {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use crate::disk::OpenMode;
-use crate::log::directory::data_file_name;
+use crate::log::files::directory::data_file_name;
+use crate::log::files::scanner::{Frame, Scanner};
 use crate::log::format::Position;
 use crate::log::format::packing::{KeyId, Packing};
 use crate::log::format::record::{CursorChange, DiscardReason, Verdict};
-use crate::log::replay::Replayed;
-use crate::log::scanner::{Frame, Scanner};
+use crate::log::recovery::StoredLog;
 use crate::{Compression, FileOptions, Result};
 
 /// One record of the log.
@@ -36,19 +36,20 @@ pub fn dump(
     options: &FileOptions,
     mut visit: impl FnMut(Record) -> ControlFlow<()>,
 ) -> Result<()> {
-    let (replayed, in_use) = super::glance(&options.plan(dir.as_ref())?)?;
-    let (mut scanner, tail) = (super::scanner(&replayed), replayed.state.position);
+    let stored = StoredLog::read_unlocked(&options.plan(dir.as_ref())?)?;
+    let (replayed, in_use) = (stored.replayed(), stored.is_in_use());
+    let (mut scanner, tail) = (stored.scanner(), replayed.state.position);
     for (number, file) in
         replayed.files.all().into_iter().filter(|(number, _)| *number <= tail.file)
     {
         let end =
             if number == tail.file { tail } else { Position { file: number, offset: file.len } };
-        let (mut described, mut next) = describe_start(&replayed, &mut scanner, end)?;
+        let (mut described, mut next) = describe_start(&stored, &mut scanner, end)?;
         let mut offset = 0;
         loop {
             // A file that the owner has reclaimed meanwhile is not damaged.
             let is_gone =
-                || in_use && replayed.files.disk.open(&file.path, OpenMode::Read).is_err();
+                || in_use && replayed.files.disk().open(&file.path, OpenMode::Read).is_err();
             if described.iter().any(|(kind, _)| *kind == "damage") && is_gone() {
                 break;
             }
@@ -72,11 +73,11 @@ pub fn dump(
 
 /// Describes a file's snapshot, and says where its frames start.
 fn describe_start(
-    replayed: &Replayed,
+    stored: &StoredLog,
     scanner: &mut Scanner,
     end: Position,
 ) -> Result<(Vec<Described>, Option<Position>)> {
-    let start = replayed.files.read_start(end.file, true)?;
+    let start = stored.files().read_start(end.file, true)?;
     let mut described = Vec::new();
     if !start.whole {
         described.push(("damage", "a copy of the snapshot fails its checksum".to_owned()));

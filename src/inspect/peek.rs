@@ -7,11 +7,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::log::format::record::Extent;
-use crate::log::id_set::IdSet;
 use crate::log::pack::Packer;
-use crate::log::reader::{Batch, EventReader, Fault};
-use crate::log::replay::Replayed;
-use crate::log::{OpenPlan, keys};
+use crate::log::read::events::{Batch, EventReader, Fault};
+use crate::log::recovery::StoredLog;
+use crate::log::state::id_set::IdSet;
 use crate::{Damage, Event, FileOptions, OnDamage, Result};
 
 const BATCH_EVENTS: u64 = 1024;
@@ -32,8 +31,7 @@ pub enum Isolation {
 ///
 /// Damage comes as an error in place of the events that it affects, and iteration may go on.
 pub struct Peek {
-    plan: OpenPlan,
-    replayed: Replayed,
+    stored: StoredLog,
     packer: Arc<Packer>,
     reader: EventReader,
     hidden: IdSet,
@@ -44,21 +42,18 @@ pub struct Peek {
 
 /// Reads the events of the channel in `dir`, and leaves them there.
 pub fn peek(dir: impl AsRef<Path>, options: &FileOptions) -> Result<Peek> {
-    let plan = options.plan(dir.as_ref())?;
-    let (replayed, _) = super::glance(&plan)?;
-    let packer = Arc::new(Packer::new(&plan.dir, replayed.state.channel, keys::load(&plan)?));
-    keys::check(&plan, &replayed.state, &packer, &[])?;
+    let stored = StoredLog::read_unlocked(&options.plan(dir.as_ref())?)?;
+    let packer = stored.packer()?;
     let mut peek = Peek {
-        reader: super::event_reader(&replayed, &packer),
+        reader: stored.event_reader(&packer),
         packer,
-        hidden: replayed.state.prepared_takes(),
-        unread: 0..replayed.state.next_id,
+        hidden: stored.state().prepared_takes(),
+        unread: 0..stored.state().next_id,
         prepared_puts: VecDeque::new(),
         ready: VecDeque::new(),
-        plan,
-        replayed,
+        stored,
     };
-    peek.replayed.damage.clone().into_iter().for_each(|damage| peek.report(damage));
+    peek.stored.replayed().damage.clone().into_iter().for_each(|damage| peek.report(damage));
     Ok(peek)
 }
 
@@ -66,7 +61,7 @@ impl Peek {
     /// Chooses which events to show. Call it before reading any.
     #[must_use]
     pub fn isolation(mut self, isolation: Isolation) -> Self {
-        let state = &self.replayed.state;
+        let state = self.stored.state();
         (self.hidden, self.prepared_puts) = match isolation {
             Isolation::ReadCommitted => (state.prepared_takes(), VecDeque::new()),
             Isolation::ReadUncommitted => {
@@ -79,7 +74,7 @@ impl Peek {
 
     /// Reads a little further. False at the end.
     fn advance(&mut self) -> Result<bool> {
-        let next = self.replayed.state.queue.first_unclaimed(&self.hidden, self.unread.start);
+        let next = self.stored.state().queue.first_unclaimed(&self.hidden, self.unread.start);
         let Some((run, free)) = next.filter(|(_, free)| free.start < self.unread.end) else {
             return self.advance_in_prepared_puts();
         };
@@ -94,7 +89,7 @@ impl Peek {
             Err(Fault::Damage(damage)) => {
                 // The owner may have had these events taken, and their file reclaimed, meanwhile.
                 self.refresh()?;
-                let still_held = self.replayed.state.queue.first_unclaimed(&self.hidden, ids.start);
+                let still_held = self.stored.state().queue.first_unclaimed(&self.hidden, ids.start);
                 if still_held.is_some_and(|(_, free)| free.start == ids.start) {
                     self.unread.start = damage.events.as_ref().map_or(ids.end, |lost| lost.end);
                     self.report(damage);
@@ -110,7 +105,7 @@ impl Peek {
         self.ready.extend(events.into_iter().map(Ok));
         if !damage.is_empty() {
             self.refresh()?;
-            if self.replayed.state.needed_files().contains(&extent.position.file) {
+            if self.stored.state().needed_files().contains(&extent.position.file) {
                 damage.into_iter().for_each(|damage| self.report(damage));
             }
         }
@@ -118,13 +113,13 @@ impl Peek {
     }
 
     fn refresh(&mut self) -> Result<()> {
-        self.replayed = super::glance(&self.plan)?.0;
-        self.reader = super::event_reader(&self.replayed, &self.packer);
+        self.stored = StoredLog::read_unlocked(self.stored.plan())?;
+        self.reader = self.stored.event_reader(&self.packer);
         Ok(())
     }
 
     fn report(&mut self, damage: Damage) {
-        match self.plan.settings.on_damage {
+        match self.stored.plan().settings.on_damage {
             OnDamage::Stop => self.ready.push_back(Err(damage.into())),
             OnDamage::Skip => tracing::warn!("skipping damage: {damage}"),
         }
@@ -152,6 +147,6 @@ impl Iterator for Peek {
 
 impl fmt::Debug for Peek {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Peek").field("dir", &self.plan.dir).finish_non_exhaustive()
+        f.debug_struct("Peek").field("dir", &self.stored.plan().dir).finish_non_exhaustive()
     }
 }

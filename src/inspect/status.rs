@@ -5,10 +5,9 @@ use std::path::Path;
 
 use bytes::Bytes;
 
-use crate::log::describe;
-use crate::log::directory::{RESERVE, SPARE, owner_pid};
-use crate::log::head::HeadCommit;
 use crate::log::pack::Subject;
+use crate::log::recovery::StoredLog;
+use crate::log::state::PreparedTx;
 use crate::{Damage, FileOptions, Health, Prepared, Result, Stats, TornTail};
 
 /// A channel as its files show it.
@@ -43,21 +42,14 @@ pub struct Status {
 /// Reads what the channel in `dir` holds.
 pub fn status(dir: impl AsRef<Path>, options: &FileOptions) -> Result<Status> {
     let plan = options.plan(dir.as_ref())?;
-    let (replayed, in_use) = super::glance(&plan)?;
-    let (state, files) = (&replayed.state, &replayed.files);
-    let damage = [replayed.damage.clone(), replayed.missing_files()].concat();
+    let stored = StoredLog::read_unlocked(&plan)?;
+    let (state, damage) = (stored.state(), stored.damage());
 
     let health = if damage.is_empty() { Health::Healthy } else { Health::Damaged };
     let mut stats = Stats { capacity: plan.settings.capacity, health, ..Stats::default() };
-    describe(state, &state.prepared_takes(), None, files, &mut HeadCommit::default(), &mut stats);
-    let dirs = state.dirs.iter().map(|dir| plan.dir.join(&dir.path)).chain([plan.dir.clone()]);
-    let entries = dirs.filter_map(|dir| plan.disk.list(&dir).ok()).flatten();
-    let blanks =
-        entries.filter(|entry| RESERVE.iter().chain([&SPARE]).any(|name| entry.name == *name));
-    stats.file.get_or_insert_default().disk_bytes =
-        files.sum(|_, len| len) + blanks.map(|entry| entry.len).sum::<u64>();
+    stored.describe(&mut stats);
 
-    let packer = super::packer_at_hand(&plan, &replayed);
+    let packer = stored.packer_with_any_keys();
     let (mut cursors, mut encrypted_cursors) = (BTreeMap::new(), Vec::new());
     for (name, value) in &state.cursors {
         match packer.unpack_value(Subject::Cursor(name), value) {
@@ -65,13 +57,14 @@ pub fn status(dir: impl AsRef<Path>, options: &FileOptions) -> Result<Status> {
             Err(_) => encrypted_cursors.push(name.clone()),
         }
     }
-    let prepared = |tx| Prepared::unpack(tx, &packer).unwrap_or_else(|_| Prepared::outline(tx));
+    let prepared =
+        |tx: &PreparedTx| tx.describe(packer.unpack_destination(&tx.label).unwrap_or_default());
     let needed_keys = state.needed_keys().into_iter();
 
     Ok(Status {
         id: state.channel.to_string(),
-        in_use,
-        owner_pid: owner_pid(&*plan.disk, &plan.dir).filter(|_| in_use),
+        in_use: stored.is_in_use(),
+        owner_pid: stored.owner_pid(),
         stats,
         active_key: state.key.map(|key| state.key_name(key)),
         needed_keys: needed_keys.map(|(key, events)| (state.key_name(key), events)).collect(),
@@ -79,6 +72,6 @@ pub fn status(dir: impl AsRef<Path>, options: &FileOptions) -> Result<Status> {
         encrypted_cursors,
         prepared: state.prepared.iter().map(prepared).collect(),
         damage,
-        torn_tail: replayed.torn_tail.clone(),
+        torn_tail: stored.torn_tail(),
     })
 }

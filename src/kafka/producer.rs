@@ -13,7 +13,8 @@ use rdkafka::{ClientContext, TopicPartitionList};
 
 use super::record::Record;
 use super::topic::{Consumer, Listener, Topic};
-use crate::sync::{Deadline, Mutex, thread};
+use crate::sync::{Mutex, thread};
+use crate::wait::Deadline;
 use crate::{Error, Event, Result};
 
 /// rdkafka's own flush looks every 100 ms, which would bound a sink to ten batches a second.

@@ -12,7 +12,8 @@ use super::Topic;
 use super::record::to_event;
 use super::topic::{Consumer, is_lost_connection};
 use crate::inspect::Isolation;
-use crate::sync::{Deadline, thread};
+use crate::sync::thread;
+use crate::wait::Deadline;
 use crate::{Channel, Error, Event, RESERVED_CURSOR_PREFIX, Result};
 
 const BATCH_BYTES: u64 = 4 << 20;

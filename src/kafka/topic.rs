@@ -11,7 +11,8 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode};
 use rdkafka::{ClientConfig, ClientContext};
 
 use crate::settings::refuse;
-use crate::sync::{Deadline, Mutex, thread};
+use crate::sync::{Mutex, thread};
+use crate::wait::Deadline;
 use crate::{Error, Result};
 
 /// Settings that the guarantees rest on, under all their names.

@@ -1,94 +1,333 @@
 //! The write-ahead log: put, take, commit and rollback records in rotating data files.
 //!
-//! `docs/architecture.md` has the overview. Locks are taken in the order of [`Log`]'s fields.
+//! Each part keeps its fields and its lock to itself, and uses only parts to its right:
+//!
+//! ```text
+//! Admission → Takers → Committer → Maintenance → Appender → Segments → Syncer → Ledger, Schedule
+//! ```
+//!
+//! `docs/architecture.md` follows an event through them.
 
-mod append;
-mod books;
-pub(crate) mod checkpoint;
-mod chores;
-pub(crate) mod damage;
-mod data_dir;
-pub(crate) mod directory;
-pub(crate) mod discover;
+mod admission;
+mod commit;
 pub(crate) mod files;
 pub(crate) mod format;
-mod group;
-pub(crate) mod head;
-pub(crate) mod id_set;
-pub(crate) mod keys;
-mod lifecycle;
-mod limits;
+#[cfg(test)]
+mod golden;
+mod ledger;
+mod maintenance;
 pub(crate) mod pack;
-pub(crate) mod queue;
-pub(crate) mod reader;
-pub(crate) mod replay;
-mod report;
-mod rescue;
-mod roll;
-mod room;
-pub(crate) mod scanner;
-mod space;
+pub(crate) mod read;
+pub(crate) mod recovery;
+mod schedule;
 pub(crate) mod state;
-mod strangers;
-mod take;
-mod unreadable;
-mod writer;
+pub(crate) mod transaction;
+mod write;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-pub(crate) use append::{Appended, Request};
-pub(crate) use group::Ticket;
-pub use lifecycle::Recovery;
-pub(crate) use lifecycle::{OpenPlan, Salvage};
-pub(crate) use report::describe;
-pub(crate) use room::Reservation;
+use bytes::Bytes;
 
-use self::books::Books;
-use self::checkpoint::Checkpointer;
-use self::chores::Chores;
-use self::files::DataFiles;
-use self::format::Position;
-use self::group::GroupCommit;
-use self::head::HeadCommit;
-use self::pack::Packer;
-use self::reader::EventReader;
-use self::space::Space;
-use self::state::ChannelId;
-use self::writer::Writer;
+use self::admission::Admission;
+use self::commit::Committer;
+use self::files::directory;
+use self::files::segments::Segments;
+use self::files::syncer::Syncer;
+use self::format::packing::KeyId;
+use self::format::record::{DiscardReason, Records, Verdict};
+use self::ledger::Ledger;
+use self::maintenance::checkpointer::Checkpointer;
+use self::maintenance::{Maintenance, warn_on_error};
+use self::pack::{Packer, Subject};
+use self::read::takers::Takers;
+use self::recovery::OpenPlan;
+use self::recovery::open::{Recovered, recover};
+use self::recovery::resume::resume;
+use self::schedule::Schedule;
+use self::state::{ChannelId, DataDir, ID_SKIP, PreparedTx, State};
+use self::write::appender::Appender;
+use self::write::request::Request;
+use self::write::writer::FrameWriter;
 use crate::disk::DirLock;
 use crate::fork::Origin;
+use crate::random::random;
 use crate::settings::Settings;
-use crate::sync::{Condvar, Mutex, RwLock};
+use crate::sync::{Mutex, Rank};
+use crate::wait::Wait;
+use crate::{Damage, Error, Event, Prepared, Receipt, Recovery, Result, Stats};
 
 /// An open log. A reopen makes a new one, so transactions of the old one can do no harm.
 pub(crate) struct Log {
-    pub settings: Settings,
-    pub channel: ChannelId,
-    pub origin: Origin,
-    pub files: Arc<DataFiles>,
-    pub packer: Arc<Packer>,
-    /// The next id and the end of the log, as this open found them.
-    opened_at: (u64, Position),
-    group: GroupCommit<Request>,
-    chores: Chores,
-
-    /// Empty once closed.
+    plan: OpenPlan,
+    channel: ChannelId,
+    origin: Origin,
+    /// The channel's own directory first. Empty once closed.
     dir_locks: Mutex<Vec<DirLock>>,
-    /// Takers read under this, which no put needs.
-    reader: Mutex<EventReader>,
-    checkpointer: Mutex<Checkpointer>,
-    /// The log lock. Appending holds it shared, from the first write until the state shows it. A
-    /// checkpoint holds it exclusively while it copies the state, and so sees no append half done.
-    lock: RwLock<()>,
-    writer: Mutex<Writer>,
-    reclaiming: Mutex<()>,
-    space: Mutex<Space>,
-    /// One sync at a time: of two on one file, only one would learn of a failure.
-    syncing: Mutex<()>,
-    /// Copied out for use, so that it is never held during I/O.
-    head: Mutex<HeadCommit>,
-    /// Never held during I/O.
-    books: Mutex<Books>,
-    events_available: Condvar,
-    room_freed: Condvar,
+    packer: Arc<Packer>,
+    admission: Admission,
+    takers: Arc<Takers>,
+    committer: Arc<Committer>,
+    maintenance: Arc<Maintenance>,
+    ledger: Arc<Ledger>,
+}
+
+impl Log {
+    /// Creates or recovers the log, and locks its directories.
+    pub fn open(plan: &OpenPlan) -> Result<(Arc<Self>, Recovery)> {
+        let plan = plan.pinned();
+        let (recovered, report) = recover(&plan, None)?;
+        Ok((Self::start(&plan, recovered)?, report))
+    }
+
+    /// Closes this log and opens the next. The directory stays locked in between, so no other process
+    /// can take it, and it is the same directory even if it has been renamed.
+    pub fn reopen(&self, plan: &OpenPlan) -> Result<(Arc<Self>, Recovery)> {
+        // Whatever closing a failed log has to say, recovery is the answer to it.
+        let (_, lock) = self.shut_down(true);
+        let Some(lock) = lock else { return Self::open(plan) };
+        let plan = OpenPlan { disk: self.plan.disk.clone(), ..plan.clone() };
+        let (recovered, report) = recover(&plan, Some(lock))?;
+        Ok((Self::start(&plan, recovered)?, report))
+    }
+
+    pub fn start(plan: &OpenPlan, mut recovered: Recovered) -> Result<Arc<Self>> {
+        let lost_keys = std::mem::take(&mut recovered.lost_keys);
+        let Recovered { replayed, .. } = &recovered;
+        // Frames that are lost may have given out ids, which must not be given out again.
+        let may_have_lost_ids =
+            !replayed.state.closed || !replayed.damage.is_empty() || replayed.torn_tail.is_some();
+        let log = Self::assemble(plan, recovered)?;
+        log.begin_epoch(may_have_lost_ids).map_err(|error| match error {
+            Error::CommitUnknown { cause } | Error::ReopenNeeded { cause } => (*cause).clone(),
+            other => other,
+        })?;
+        if let Err(error) = log.give_up(&lost_keys) {
+            let _ = log.close();
+            return Err(error.outside_commit());
+        }
+        Ok(Arc::new(log))
+    }
+
+    /// Builds the parts, from right to left.
+    fn assemble(plan: &OpenPlan, recovered: Recovered) -> Result<Self> {
+        let Recovered { replayed, packer, space, locks, can_continue, must_roll, .. } = recovered;
+        let (state, files) = (&replayed.state, &replayed.files);
+        let (settings, packer) = (Arc::new(plan.settings.clone()), Arc::new(packer));
+        let epoch = Some(u32::from_le_bytes(random()?)).filter(|epoch| *epoch != state.epoch);
+
+        let (synced, usage) =
+            (state.position.at(replayed.confirmed), space.usage(state.position.file));
+        let ledger = Arc::new(Ledger::new(state.clone(), synced, usage));
+        let schedule = Arc::new(Schedule::new(&settings));
+        let syncer = Arc::new(Syncer::new(files.clone(), ledger.clone()));
+        let segments =
+            Arc::new(Segments::new(space, &settings, files, &syncer, &ledger, &schedule));
+        let active = resume(&replayed, can_continue, must_roll, &segments, &syncer)?;
+        let writer = FrameWriter::new(files.clone(), state.channel.salt());
+        let epoch = epoch.unwrap_or(!state.epoch);
+        let appender =
+            Arc::new(Appender::new(writer, epoch, &packer, &segments, &syncer, &ledger, &schedule));
+        appender.with_active_file(|file| *file = active);
+        let checkpointer =
+            Checkpointer::new(files, &appender, &segments, &syncer, &ledger, &schedule);
+        let maintenance = Maintenance::new(
+            checkpointer,
+            &settings,
+            &appender,
+            &segments,
+            &syncer,
+            &ledger,
+            &schedule,
+        );
+        let maintenance = Arc::new(maintenance);
+        let committer = Arc::new(Committer::new(&maintenance, &appender, &ledger));
+        let takers =
+            Arc::new(Takers::new(state, settings.on_damage, &packer, files, &committer, &ledger));
+        Ok(Self {
+            plan: plan.clone(),
+            channel: state.channel,
+            origin: Origin::current(),
+            dir_locks: Mutex::ranked(Rank::DirLocks, locks),
+            admission: Admission::new(&settings, files, &takers, &committer, &maintenance, &ledger),
+            packer,
+            takers,
+            committer,
+            maintenance,
+            ledger,
+        })
+    }
+
+    fn begin_epoch(&self, skip_ids: bool) -> Result<()> {
+        let (previous_epoch, next_id) =
+            self.ledger.read_state(|state| (state.epoch, state.next_id))?;
+        let open =
+            Verdict::Open { previous_epoch, next_id, skip: if skip_ids { ID_SKIP } else { 0 } };
+        self.committer.commit(Request::new(open, true))?;
+        self.maintenance.after_open_record();
+        self.check_open()?;
+        if !self.plan.has_maintenance_thread {
+            return Ok(());
+        }
+        self.maintenance
+            .start_thread()
+            .map_err(|cause| Error::io("start a thread for", &self.plan.dir, cause))
+    }
+
+    /// Rolls back the prepared transactions that need one of the `lost` keys, and drops the events
+    /// that do.
+    fn give_up(&self, lost: &BTreeSet<KeyId>) -> Result<()> {
+        if lost.is_empty() {
+            return Ok(());
+        }
+        let is_lost = |key: Option<KeyId>| key.is_some_and(|key| lost.contains(&key));
+        let state = self.ledger.read_state(State::clone)?;
+        for prepared in state.prepared.iter().filter(|it| it.keys().any(|(key, _)| is_lost(key))) {
+            tracing::warn!("rolling back the prepared {:?}, whose key is lost", prepared.label.xid);
+            self.committer.commit(Request::new(Verdict::Rollback { tx: prepared.tx }, true))?;
+        }
+        let runs = state.queue.runs().filter(|run| is_lost(run.key));
+        let (ids, mut dropped) = (Vec::from_iter(runs.map(|run| run.ids.clone())), 0);
+        let outcome = self.takers.discard(&ids, DiscardReason::Dropped, true, &mut dropped);
+        if dropped > 0 {
+            tracing::warn!("dropped the events whose key is lost: {dropped}");
+        }
+        outcome
+    }
+
+    /// Wakes every waiter, makes everything durable and frees the directories.
+    pub fn close(&self) -> Result<()> {
+        self.shut_down(false).0
+    }
+
+    /// Also gives the lock of the channel's own directory, if it `will_reopen` and was open.
+    fn shut_down(&self, will_reopen: bool) -> (Result<()>, Option<DirLock>) {
+        let mut dir_locks = self.dir_locks.lock();
+        self.ledger.begin_closing(will_reopen);
+        if dir_locks.is_empty() {
+            return (Ok(()), None);
+        }
+        self.maintenance.stop_thread();
+        self.committer.stop();
+        let written = self.write_last_records();
+
+        self.ledger.finish_closing();
+        self.maintenance.close();
+        directory::record_pid(&*self.plan.disk, &self.plan.dir, None);
+        (written, dir_locks.drain(..).next().filter(|_| will_reopen))
+    }
+
+    fn write_last_records(&self) -> Result<()> {
+        self.maintenance.sync()?;
+        warn_on_error("give space back", self.maintenance.give_space_back(None));
+        // Everything is durable already. Without this record the next open only skips some ids.
+        warn_on_error("record the close", self.committer.record_close());
+        self.maintenance.after_close_record();
+        self.ledger.lock().check_writable()
+    }
+
+    pub fn channel(&self) -> ChannelId {
+        self.channel
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.plan.settings
+    }
+
+    pub fn check_open(&self) -> Result<()> {
+        self.ledger.lock().check_open()
+    }
+
+    pub fn stats(&self) -> Stats {
+        Stats { capacity: self.settings().capacity, ..self.takers.stats() }
+    }
+
+    /// The events that have been dropped or skipped since the open.
+    pub fn dropped(&self) -> u64 {
+        self.ledger.lock().dropped()
+    }
+
+    pub fn next_id(&self) -> Result<u64> {
+        self.ledger.read_state(|state| state.next_id)
+    }
+
+    pub fn data_dirs(&self) -> Result<Vec<DataDir>> {
+        self.ledger.read_state(|state| state.dirs.clone())
+    }
+
+    pub fn cursor(&self, name: &str) -> Result<Option<Bytes>> {
+        let value = self.ledger.read_state(|state| state.cursors.get(name).cloned())?;
+        value.map(|value| self.packer.unpack_value(Subject::Cursor(name), &value)).transpose()
+    }
+
+    pub fn cursors(&self) -> Result<BTreeMap<String, Bytes>> {
+        let cursors = self.ledger.read_state(|state| state.cursors.clone())?.into_iter();
+        cursors
+            .map(|(name, value)| {
+                self.packer.unpack_value(Subject::Cursor(&name), &value).map(|value| (name, value))
+            })
+            .collect()
+    }
+
+    pub fn prepared(&self) -> Result<Vec<Prepared>> {
+        let prepared = self.ledger.read_state(|state| state.prepared.clone())?;
+        prepared
+            .iter()
+            .map(|tx| Ok(tx.describe(self.packer.unpack_destination(&tx.label)?)))
+            .collect()
+    }
+
+    pub fn check_prepared(&self, xid: &str) -> Result<()> {
+        self.ledger.find_prepared(xid).map(drop)
+    }
+
+    pub fn prepared_events(&self, xid: &str) -> Result<Vec<Event>> {
+        self.takers.read_prepared(&self.ledger.find_prepared(xid)?)
+    }
+
+    /// Commits a prepared transaction or, unless it `commits`, rolls it back.
+    pub fn decide(&self, xid: &str, commits: bool) -> Result<Receipt> {
+        let PreparedTx { tx, extents, takes, cursors, .. } = self.ledger.find_prepared(xid)?;
+        // A commit repeats the work, so that it counts even if the prepare is later damaged.
+        let verdict = Verdict::Commit { tx, time_ms: 0, first_id: 0, extents };
+        let records = if commits {
+            Records { takes, cursors, ..verdict.into() }
+        } else {
+            Verdict::Rollback { tx }.into()
+        };
+        let request = Request { decides: Some(xid.to_owned()), ..Request::new(records, true) };
+        let appended = match request.records.put_count() {
+            0 => self.committer.commit(request),
+            _ => {
+                self.admission
+                    .commit_put(request, 0, &mut Wait::new(self.settings().keep_alive, None))
+                    .1
+            }
+        };
+        appended.map(|appended| Receipt::new(appended.ids))
+    }
+
+    /// Drops up to `count` of the oldest events that no transaction holds, and gives their number.
+    pub fn drop_oldest(&self, count: u64, must_sync: bool) -> Result<u64> {
+        self.takers.drop_within(0..u64::MAX, count, must_sync)
+    }
+
+    /// Logs the removal of the events that `damage` affects, and gives their number.
+    pub fn remove_damaged(&self, damage: &[Damage]) -> Result<u64> {
+        let lost =
+            damage.iter().filter_map(|damage| damage.events.clone()).filter(|ids| !ids.is_empty());
+        let mut removed = 0;
+        self.takers
+            .discard(&Vec::from_iter(lost), DiscardReason::Repaired, true, &mut removed)
+            .map(|()| removed)
+    }
+
+    /// Makes every commit so far durable.
+    pub fn sync(&self) -> Result<()> {
+        self.maintenance.sync()
+    }
+
+    pub fn checkpoint(&self) -> Result<()> {
+        self.maintenance.checkpoint()
+    }
 }

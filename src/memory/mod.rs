@@ -5,21 +5,23 @@ mod queue;
 mod transaction;
 
 use std::any::Any;
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 
-pub(crate) use pool::{Locked, Patience, Pool, State};
-pub(crate) use queue::{Amount, Run};
+pub(crate) use pool::{Locked, Pool, State, Waiting};
+pub(crate) use queue::Run;
 
-use self::transaction::MemoryTransaction;
+use self::transaction::{Cursors, MemoryTransaction};
+use crate::nonblocking::Workers;
 use crate::settings::{Setting, Settings, refuse};
-use crate::{Channel, Result, Stats, Transaction, WhenFull};
-
-type Cursors = BTreeMap<String, Bytes>;
+use crate::thread_bound::Bound;
+use crate::{
+    AsyncChannel, BoxFuture, Channel, PutBatch, Receipt, Result, Stats, Take, TakenBatch,
+    Transaction, WhenFull,
+};
 
 /// A bounded queue in memory. Its events and cursors end with it.
 ///
@@ -43,6 +45,7 @@ type Cursors = BTreeMap<String, Bytes>;
 #[derive(Clone)]
 pub struct MemoryChannel {
     pool: Arc<Pool<Cursors>>,
+    workers: Arc<Workers>,
 }
 
 impl MemoryChannel {
@@ -59,6 +62,10 @@ impl MemoryChannel {
 
 impl Channel for MemoryChannel {
     fn begin(&self) -> Result<Box<dyn Transaction>> {
+        Ok(Box::new(Bound::new(Arc::as_ptr(&self.pool), MemoryTransaction::begin(&self.pool)?)?))
+    }
+
+    fn begin_owned(&self) -> Result<Box<dyn Transaction + Send>> {
         Ok(Box::new(MemoryTransaction::begin(&self.pool)?))
     }
 
@@ -78,6 +85,23 @@ impl Channel for MemoryChannel {
 
     fn as_any(&self) -> Option<&dyn Any> {
         Some(self)
+    }
+}
+
+impl AsyncChannel for MemoryChannel {
+    fn put_batch_async(&self, batch: PutBatch) -> BoxFuture<'_, Result<Receipt>> {
+        let begin = || MemoryTransaction::begin(&self.pool);
+        Box::pin(self.workers.put(begin, self.pool.settings.keep_alive, batch))
+    }
+
+    fn take_async(&self, take: Take) -> BoxFuture<'_, Result<TakenBatch>> {
+        Box::pin(
+            async move { self.workers.take(MemoryTransaction::begin(&self.pool)?, take).await },
+        )
+    }
+
+    fn close_async(&self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async { self.close() })
     }
 }
 
@@ -140,7 +164,10 @@ impl MemoryOptions {
         }
         let mut settings = Settings { max_bytes: Some(self.byte_capacity), ..Settings::default() };
         self.settings.iter().try_for_each(|setting| settings.apply(setting.clone()))?;
-        Ok(MemoryChannel { pool: Arc::new(Pool::new(settings, State::default())) })
+        Ok(MemoryChannel {
+            pool: Arc::new(Pool::new(settings, State::default())),
+            workers: Arc::new(Workers::for_detached_commits()),
+        })
     }
 
     fn with(mut self, setting: Setting) -> Self {

@@ -2,19 +2,17 @@
 
 use std::time::Duration;
 
-use super::queue::{Amount, Queue, Run};
+use super::queue::{Queue, Run};
 use crate::settings::Settings;
-use crate::sync::{Condvar, Deadline, Mutex, MutexGuard, thread};
-use crate::{Error, Event, Health, Limit, Result, Stats, Take, WhenFull};
-
-/// The other side is often a few microseconds from done, which is less than a sleep costs.
-const YIELDS_BEFORE_SLEEP: u32 = 8;
+use crate::sync::{Mutex, MutexGuard};
+use crate::wait::{Amount, Demand, RoomWaiters, Signal, Wait, wait_for_room};
+use crate::{Error, Event, Health, Limit, Result, Stats, StopToken, Take, Transaction, WhenFull};
 
 pub(crate) struct Pool<X> {
     pub settings: Settings,
     pub state: Mutex<State<X>>,
-    pub events_available: Condvar,
-    pub room_freed: Condvar,
+    pub events_available: Signal,
+    pub room_freed: Signal,
 }
 
 #[derive(Default)]
@@ -25,9 +23,7 @@ pub(crate) struct State<X> {
     /// Events that count against the capacity from outside the queue. It dips below zero if they
     /// are taken before their put is booked.
     pub elsewhere: i64,
-    /// What transactions that are waiting for more already hold.
-    held_by_waiters: Amount,
-    waiting_puts: usize,
+    room_waiters: RoomWaiters,
     /// Taken for good, and left for a waiting put to free: it has nothing better to do, and the
     /// takers are what it waits for.
     spent: Vec<Run>,
@@ -43,7 +39,7 @@ impl<X> State<X> {
     /// Removes claimed events for good. Any that are left in `runs`, the caller frees outside the lock.
     pub fn remove(&mut self, runs: &mut Vec<Run>) {
         self.queue.remove(runs);
-        if self.waiting_puts > 0 {
+        if !self.room_waiters.is_empty() {
             self.spent.append(runs);
         }
     }
@@ -58,32 +54,33 @@ impl<X> State<X> {
     }
 }
 
-/// One call's waiting.
-pub(crate) struct Patience {
-    deadline: Deadline,
-    yields: u32,
+/// How one transaction waits.
+#[derive(Clone)]
+pub(crate) struct Waiting {
+    pub keep_alive: Duration,
+    pub stop: Option<StopToken>,
 }
 
-impl Patience {
-    pub fn new(wait: Duration) -> Self {
-        Self { deadline: Deadline::After(wait), yields: 0 }
+impl Waiting {
+    pub fn up_to(&self, time: Duration) -> Wait {
+        Wait::new(time, self.stop.as_ref()).yielding_first()
     }
 
-    /// Lets others work for a while. False once the time is up.
-    pub fn wait<T>(&mut self, signal: &Condvar, guard: &mut MutexGuard<'_, T>) -> bool {
-        if self.yields < YIELDS_BEFORE_SLEEP && !self.deadline.remaining().is_zero() {
-            self.yields += 1;
-            MutexGuard::unlocked(guard, thread::yield_now);
-            return true;
-        }
-        self.deadline.wait(signal, guard, Duration::MAX)
+    /// Makes `tx` wait in the same way.
+    pub fn apply_to(&self, tx: &mut impl Transaction) {
+        tx.set_keep_alive(self.keep_alive);
+        self.stop.iter().for_each(|stop| tx.stop_on(stop));
     }
 }
 
 impl<X> Pool<X> {
     pub fn new(settings: Settings, state: State<X>) -> Self {
-        let (events_available, room_freed) = (Condvar::new(), Condvar::new());
+        let (events_available, room_freed) = (Signal::default(), Signal::default());
         Self { settings, state: Mutex::new(state), events_available, room_freed }
+    }
+
+    pub fn waiting(&self) -> Waiting {
+        Waiting { keep_alive: self.settings.keep_alive, stop: None }
     }
 
     pub fn check_open(&self) -> Result<()> {
@@ -102,11 +99,12 @@ impl<X> Pool<X> {
         events: &[Event],
         puts: Amount,
         takes: Amount,
+        waiting: &Waiting,
         drop_oldest: impl Fn(&mut State<X>, Amount) -> Result<bool>,
     ) -> Result<(Locked<'_, X>, Amount)> {
         let (wanted, held, most) = (Amount::of(events), puts + takes, self.most());
         let allowed = self.check_can_ever_fit(events, puts + wanted, takes);
-        let mut patience = Patience::new(self.settings.keep_alive);
+        let mut wait = waiting.up_to(waiting.keep_alive);
         let mut state = self.state.lock();
         state.counters.put_attempts += wanted.events;
         allowed?;
@@ -120,18 +118,21 @@ impl<X> Pool<X> {
             if self.settings.when_full == WhenFull::DropOldest && drop_oldest(&mut state, excess)? {
                 continue;
             }
-            // Only those wait that would fit beside the other waiters in a drained channel.
-            let may_wait = held.events == 0 || (state.held_by_waiters + held + wanted).fits(most);
-            state.held_by_waiters += held;
-            state.waiting_puts += 1;
-            let has_waited = may_wait && patience.wait(&self.room_freed, &mut state);
-            state.held_by_waiters -= held;
-            state.waiting_puts -= 1;
+            let demand = Demand { held, wanted, when_drained: most };
+            let waiters: fn(&mut State<X>) -> &mut RoomWaiters = |state| &mut state.room_waiters;
+            let has_waited = wait_for_room(
+                &mut state,
+                waiters,
+                &self.room_freed,
+                demand,
+                &mut wait,
+                Duration::MAX,
+            );
             if !state.spent.is_empty() {
                 let spent = std::mem::take(&mut state.spent);
                 MutexGuard::unlocked(&mut state, || drop(spent));
             }
-            if !has_waited {
+            if !has_waited? {
                 let mut limit = self.limit_behind(excess);
                 let available = state.queue.available().events;
                 let drops = self.settings.when_full == WhenFull::DropOldest;
@@ -142,6 +143,17 @@ impl<X> Pool<X> {
                 return Err(Error::Full { limit });
             }
         }
+    }
+
+    /// Reserves room for a transaction's first events, only if that takes no waiting.
+    pub fn try_reserve(&self, events: &[Event]) -> Option<Amount> {
+        let wanted = Amount::of(events);
+        self.check_can_ever_fit(events, wanted, Amount::default()).ok()?;
+        let mut state =
+            self.lock_open().ok().filter(|state| (state.used() + wanted).fits(self.most()))?;
+        state.counters.put_attempts += wanted.events;
+        state.reserved += wanted;
+        Some(wanted)
     }
 
     /// Narrows `take` to what a transaction with `taken` events has room for.
@@ -156,15 +168,14 @@ impl<X> Pool<X> {
     pub fn take(
         &self,
         take: Take,
+        waiting: &Waiting,
         mut claim: impl FnMut(&mut State<X>) -> Result<usize>,
     ) -> Result<usize> {
-        let mut patience = Patience::new(take.wait);
+        let mut wait = waiting.up_to(take.wait);
         let mut state = self.state.lock();
         let outcome = loop {
             match state.check_open().and_then(|()| claim(&mut state)) {
-                Ok(0)
-                    if take.max_events > 0 && patience.wait(&self.events_available, &mut state) => {
-                }
+                Ok(0) if take.max_events > 0 && wait.until(&self.events_available, &mut state) => {}
                 outcome => break outcome,
             }
         };

@@ -1,57 +1,11 @@
 //! Committed events in memory. They move a batch at a time, so the lock is held only briefly.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::ops::{Add, AddAssign, Range, Sub, SubAssign};
+use std::ops::Range;
 use std::sync::Arc;
 
+use crate::wait::Amount;
 use crate::{Event, Take};
-
-/// A number of events, and their bytes.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Amount {
-    pub events: u64,
-    pub bytes: u64,
-}
-
-impl Amount {
-    pub fn of(events: &[Event]) -> Self {
-        Self { events: events.len() as u64, bytes: events.iter().map(Event::size).sum() }
-    }
-
-    pub fn fits(self, limit: Self) -> bool {
-        self.events <= limit.events && self.bytes <= limit.bytes
-    }
-}
-
-impl Add for Amount {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self { events: self.events + other.events, bytes: self.bytes + other.bytes }
-    }
-}
-
-/// Stops at zero.
-impl Sub for Amount {
-    type Output = Self;
-
-    fn sub(self, other: Self) -> Self {
-        let events = self.events.saturating_sub(other.events);
-        Self { events, bytes: self.bytes.saturating_sub(other.bytes) }
-    }
-}
-
-impl AddAssign for Amount {
-    fn add_assign(&mut self, other: Self) {
-        *self = *self + other;
-    }
-}
-
-impl SubAssign for Amount {
-    fn sub_assign(&mut self, other: Self) {
-        *self = *self - other;
-    }
-}
 
 /// Neighbouring events of one committed batch.
 #[derive(Clone)]

@@ -1,15 +1,23 @@
 //! A transaction on a memory channel.
 
+use std::collections::BTreeMap;
 use std::mem::take;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::{Amount, Cursors, Pool, Run, State};
-use crate::cursor::{CursorEdits, MAX_CURSOR_BYTES, MAX_CURSORS};
-use crate::thread_bound::ThreadBound;
-use crate::{Error, Event, Receipt, Result, Take, Transaction};
+use bytes::Bytes;
+
+use super::pool::{Pool, State, Waiting};
+use super::queue::Run;
+use crate::cursor::{CursorEdits, MAX_CURSOR_BYTES, MAX_CURSORS, cursor_methods};
+use crate::nonblocking::AsyncTransaction;
+use crate::wait::Amount;
+use crate::{Error, Event, Receipt, Result, StopToken, Take, Transaction};
+
+pub(super) type Cursors = BTreeMap<String, Bytes>;
 
 pub(super) struct MemoryTransaction {
-    _bound: ThreadBound,
+    waiting: Waiting,
     pool: Arc<Pool<Cursors>>,
     puts: Vec<Event>,
     reserved: Amount,
@@ -20,10 +28,9 @@ pub(super) struct MemoryTransaction {
 
 impl MemoryTransaction {
     pub fn begin(pool: &Arc<Pool<Cursors>>) -> Result<Self> {
-        let bound = ThreadBound::claim(Arc::as_ptr(pool))?;
         pool.check_open()?;
         Ok(Self {
-            _bound: bound,
+            waiting: pool.waiting(),
             pool: pool.clone(),
             puts: Vec::new(),
             reserved: Amount::default(),
@@ -39,7 +46,8 @@ impl MemoryTransaction {
             state.counters.dropped += if is_enough { state.queue.drop_oldest(excess) } else { 0 };
             Ok(is_enough)
         };
-        let (_, wanted) = self.pool.reserve(events, self.reserved, self.taken, drop_oldest)?;
+        let (_, wanted) =
+            self.pool.reserve(events, self.reserved, self.taken, &self.waiting, drop_oldest)?;
         self.reserved += wanted;
         Ok(())
     }
@@ -56,7 +64,9 @@ impl Transaction for MemoryTransaction {
 
     fn take_batch(&mut self, take: Take) -> Result<Vec<Event>> {
         let (take, before) = (self.pool.bound(take, self.taken.events as usize)?, self.runs.len());
-        let count = self.pool.take(take, |state| Ok(state.queue.claim(take, &mut self.runs)))?;
+        let count = self
+            .pool
+            .take(take, &self.waiting, |state| Ok(state.queue.claim(take, &mut self.runs)))?;
         let mut events = Vec::with_capacity(count);
         self.runs[before..].iter().for_each(|run| events.extend(run.events()));
         self.taken += Run::total(&self.runs[before..]);
@@ -86,20 +96,32 @@ impl Transaction for MemoryTransaction {
         Ok(Receipt::new(ids))
     }
 
-    fn set_cursor(&mut self, name: &str, value: &[u8]) -> Result<()> {
-        self.cursors.change(name, Some(value))
+    cursor_methods!(cursors);
+
+    fn set_keep_alive(&mut self, wait: Duration) {
+        self.waiting.keep_alive = wait;
     }
 
-    fn remove_cursor(&mut self, name: &str) -> Result<()> {
-        self.cursors.change(name, None)
-    }
-
-    fn expect_cursor(&mut self, name: &str, value: Option<&[u8]>) -> Result<()> {
-        self.cursors.expect(name, value)
+    fn stop_on(&mut self, stop: &StopToken) {
+        self.waiting.stop = Some(stop.clone());
     }
 
     fn rollback(self: Box<Self>) -> Result<()> {
         Ok(())
+    }
+}
+
+impl AsyncTransaction for MemoryTransaction {
+    fn try_put(&mut self, events: &[Event]) -> bool {
+        let wanted = self.pool.try_reserve(events);
+        wanted
+            .inspect(|wanted| self.reserved += *wanted)
+            .map(|_| self.puts.extend_from_slice(events))
+            .is_some()
+    }
+
+    fn is_in_memory(&self) -> bool {
+        true
     }
 }
 

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use crate::file::joint::{self, Decided};
-use crate::{Channel, Error, Event, FileChannel, MemoryChannel, Result, SpillableMemoryChannel};
+use crate::{
+    Channel, Error, Event, FileChannel, MemoryChannel, Result, SpillableMemoryChannel, Transaction,
+};
 
 /// Sorts channels the same way in every processor. Room is reserved in this order, so that no two
 /// batches wait for each other. Commits follow it too: those that are likeliest to fail go first,
@@ -43,7 +45,7 @@ pub(super) fn deliver(shares: &[(&Outlet, &[Event])]) -> Result<Decided> {
     let (mut early, mut files, mut late) = (Vec::new(), Vec::new(), Vec::new());
     for &(outlet, events) in shares {
         if let Some(file) = outlet.file() {
-            let mut tx = file.begin_owned();
+            let mut tx = file.begin_owned()?;
             tx.put_batch(events)?;
             files.push((file, tx));
         } else {

@@ -323,8 +323,8 @@ impl Store for SharedChannel {
         Ok(Claim { store: Box::new(claimant), _role: None })
     }
 
-    fn begin_unbound(&self) -> Box<dyn Preparable> {
-        Box::new(SharedTransaction::new(self, None))
+    fn begin_unbound(&self) -> Result<Box<dyn Preparable>> {
+        Ok(Box::new(SharedTransaction::new(self, None)))
     }
 
     fn prepared(&self) -> Result<Vec<Prepared>> {

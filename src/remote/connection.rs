@@ -34,7 +34,7 @@ impl Connection {
     /// Greets the owner of `dir`. An owner that is silent for `patience` is given up on, now and
     /// later. [`Miss::Lost`] means that an owner listens there but hung up, as one with no room does.
     pub fn open(home: &Home, dir: &Path, patience: Duration) -> Result<(Self, Welcome), Miss> {
-        let pid = crate::log::directory::owner_pid(&crate::disk::RealDisk, dir);
+        let pid = crate::log::files::directory::owner_pid(&crate::disk::RealDisk, dir);
         let no_answer = |pid| Error::NoAnswer { dir: dir.to_owned(), pid };
         let stream =
             socket::connect(home, patience).map_err(|error| match is_time_out(&error) {

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use crate::file::OwnedTransaction;
-use crate::{Channel, Error, FileChannel, RESERVED_CURSOR_PREFIX, Receipt, Result};
+use crate::{Error, FileChannel, RESERVED_CURSOR_PREFIX, Receipt, Result};
 
 // A client that asks about a mark that has been removed is told that the outcome is unknown, so no
 // promise rests on these numbers. The first two run on the owner's monotonic clock.
@@ -64,8 +64,8 @@ impl Mark {
     /// Needs no sync: no commit can outlive the log before it.
     pub fn create(channel: &FileChannel, name: &str, sequence: u64, clock: Clock) -> Result<Self> {
         let (cursor, value) = (cursor_of(name), clock.value_at(sequence));
-        let mut tx = channel.begin_owned();
-        tx.cursors.change(&cursor, Some(&value))?;
+        let mut tx = channel.begin_owned()?;
+        tx.cursors().change(&cursor, Some(&value))?;
         tx.commit_syncing(false).map_err(Error::outside_commit)?;
         Ok(Self::existing(channel, cursor, value, clock))
     }
@@ -78,8 +78,8 @@ impl Mark {
     /// Commits `tx` together with the mark's move to `sequence`.
     pub fn commit(&mut self, mut tx: OwnedTransaction, sequence: u64) -> Result<Receipt> {
         let value = self.clock.value_at(sequence);
-        tx.cursors.expect(&self.cursor, Some(&self.value))?;
-        tx.cursors.change(&self.cursor, Some(&value))?;
+        tx.cursors().expect(&self.cursor, Some(&self.value))?;
+        tx.cursors().change(&self.cursor, Some(&value))?;
         let outcome = tx.commit();
         match outcome {
             Ok(_) => self.value = value,
@@ -103,9 +103,9 @@ impl Mark {
             if parse(&value).is_some_and(|(reached, _)| reached == sequence) {
                 return Ok(Some(true));
             }
-            let mut tx = channel.begin_owned();
-            tx.cursors.expect(&cursor, Some(&value))?;
-            tx.cursors.change(&cursor, Some(&clock.value_at(sequence.wrapping_add(1))))?;
+            let mut tx = channel.begin_owned()?;
+            tx.cursors().expect(&cursor, Some(&value))?;
+            tx.cursors().change(&cursor, Some(&clock.value_at(sequence.wrapping_add(1))))?;
             match tx.commit_syncing(false) {
                 Err(Error::CursorConflict { .. }) => {}
                 fenced => return fenced.map(|()| Some(false)).map_err(Error::outside_commit),
@@ -121,9 +121,9 @@ impl Drop for Mark {
         }
         // If it has moved, it is another connection's by now.
         for value in self.possible_value.iter().chain([&self.value]) {
-            let mut tx = self.channel.begin_owned();
-            let _ = (tx.cursors.expect(&self.cursor, Some(value)))
-                .and_then(|()| tx.cursors.change(&self.cursor, None))
+            let Ok(mut tx) = self.channel.begin_owned() else { return };
+            let _ = (tx.cursors().expect(&self.cursor, Some(value)))
+                .and_then(|()| tx.cursors().change(&self.cursor, None))
                 .and_then(|()| tx.commit_syncing(false));
         }
     }

@@ -19,10 +19,10 @@ use super::socket::Stream;
 use super::terms;
 use crate::error::IoContext;
 use crate::fork::Origin;
-use crate::log::OpenPlan;
+use crate::log::recovery::OpenPlan;
 use crate::log::state::ChannelId;
 use crate::settings::{Setting, Settings};
-use crate::{Channel, Error, FileChannel, FileOptions, Result};
+use crate::{Error, FileChannel, FileOptions, Result};
 
 /// How long an owner may be silent, or hold the lock without serving. One at work sends heartbeats.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -155,7 +155,8 @@ impl Membership {
                     continue;
                 }
                 Err(Miss::Lost) => {
-                    let pid = crate::log::directory::owner_pid(&*self.own_plan.disk, self.dir());
+                    let pid =
+                        crate::log::files::directory::owner_pid(&*self.own_plan.disk, self.dir());
                     return Err(Error::Locked { dir: self.dir().to_owned(), pid });
                 }
                 Err(Miss::NotDone) => {}

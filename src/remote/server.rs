@@ -19,11 +19,10 @@ use super::peer::Peer;
 use super::protocol::{MAX_BATCH_BYTES, MAX_OVERHEAD, Reply, Request};
 use super::session::{LONGEST_WAIT, Session, recover};
 use super::socket::{Inbox, Listener, Outbox, Stream};
-use crate::disk::{Disk, RealDisk};
 use crate::error::IoContext;
 use crate::file::Role;
 use crate::log::Log;
-use crate::log::discover::{Scrutiny, discover};
+use crate::log::recovery::{ScanMode, StoredLog};
 use crate::{Error, FileChannel, Result};
 
 const MAX_HELLO_LEN: usize = 16;
@@ -134,9 +133,8 @@ impl Server {
 
 /// False if the channel's path has been given to another channel, whose socket must be left alone.
 fn leads_to(channel: &FileChannel) -> bool {
-    let disk: Arc<dyn Disk> = Arc::new(RealDisk);
-    match discover(&disk, channel.dir(), None, Scrutiny::Live) {
-        Ok(Some(found)) => found.state.channel.salt() == channel.log().channel.salt(),
+    match StoredLog::read(channel.plan(), ScanMode::Live) {
+        Ok(found) => found.state().channel.salt() == channel.log().channel().salt(),
         _ => true,
     }
 }

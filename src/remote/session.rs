@@ -7,9 +7,9 @@ use super::mark::{Clock, Mark};
 use super::protocol::{MAX_BATCH_BYTES, MAX_BATCH_EVENTS, Reply, Request, VERSION, Welcome};
 use super::terms;
 use crate::cursor::check_name;
-use crate::file::{OwnedTransaction, Role, prepare};
+use crate::file::{OwnedTransaction, Role};
 use crate::log::Log;
-use crate::{Channel, Error, FileChannel, Result, SyncPolicy};
+use crate::{Error, FileChannel, Result, SyncPolicy, Transaction};
 
 /// The longest that one put or take waits, so that a client that has gone is soon noticed.
 pub(super) const LONGEST_WAIT: Duration = Duration::from_millis(100);
@@ -75,7 +75,7 @@ impl Session {
         self.tx.take_if(|tx| tx.counts() == (0, 0));
         match (request, &reply) {
             (Request::Commit { .. }, Ok(Reply::Committed(ids))) if !ids.is_empty() => {
-                self.has_unsynced_put = self.log.settings.sync != SyncPolicy::Commit;
+                self.has_unsynced_put = self.log.settings().sync != SyncPolicy::Commit;
             }
             (Request::Sync, Ok(_)) => self.has_unsynced_put = false,
             (_, Err(Error::ReopenNeeded { .. })) => self.check_unsynced_puts()?,
@@ -120,20 +120,21 @@ impl Session {
                 self.role = Some(channel.claim_role(role.clone())?);
             }
             Request::Put { events, wait } => {
-                let tx = self.tx.get_or_insert_with(|| channel.begin_owned());
-                tx.keep_alive = LONGEST_WAIT.min(*wait);
+                let tx = channel.begin_in(&mut self.tx)?;
+                tx.set_keep_alive(LONGEST_WAIT.min(*wait));
                 tx.put_batch(events)?;
             }
             Request::Take(take) => {
                 let mut take = take.bytes(take.max_bytes.min(MAX_BATCH_BYTES.value));
                 take.max_events = take.max_events.min(MAX_BATCH_EVENTS.value as usize);
-                let tx = self.tx.get_or_insert_with(|| channel.begin_owned());
+                let tx = channel.begin_in(&mut self.tx)?;
                 return tx.take_batch(take.wait(LONGEST_WAIT.min(take.wait))).map(Reply::Events);
             }
             Request::KeepFirst(count) => self.tx.iter_mut().for_each(|tx| tx.keep_first(*count)),
             Request::Commit { cursors, wait, sequence } => {
-                let mut tx = self.tx.take().unwrap_or_else(|| channel.begin_owned());
-                (tx.cursors, tx.keep_alive) = (cursors.clone(), *wait);
+                let mut tx = self.tx.take().map_or_else(|| channel.begin_owned(), Ok)?;
+                *tx.cursors() = cursors.clone();
+                tx.set_keep_alive(*wait);
                 let receipt = match (sequence, &mut self.mark) {
                     (None, _) => tx.commit(),
                     (Some(sequence), Some(mark)) => mark.commit(tx, *sequence),
@@ -142,9 +143,9 @@ impl Session {
                 return Ok(Reply::Committed(receipt?.ids));
             }
             Request::Prepare { cursors, xid, owner, destination } => {
-                let mut tx = self.tx.take().unwrap_or_else(|| channel.begin_owned());
-                tx.cursors = cursors.clone();
-                prepare(tx, xid, owner, destination)?;
+                let mut tx = self.tx.take().map_or_else(|| channel.begin_owned(), Ok)?;
+                *tx.cursors() = cursors.clone();
+                Box::new(tx).prepare_as(xid, owner, destination)?;
             }
             Request::Rollback => self.tx = None,
             Request::Enlist { mark, sequence } => {

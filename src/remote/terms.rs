@@ -17,10 +17,9 @@ pub(super) type Terms = BTreeMap<String, Bytes>;
 /// The channel's settings, with the data directories that it remembers filled in.
 pub(super) fn in_force(channel: &FileChannel) -> Result<Settings> {
     let log = channel.log();
-    let dirs = log.read_state(|state| {
-        state.dirs.iter().filter(|dir| !dir.retired).map(|dir| dir.path.clone()).collect()
-    })?;
-    Ok(Settings { data_dirs: Some(dirs), ..log.settings.clone() })
+    let dirs =
+        log.data_dirs()?.into_iter().filter(|dir| !dir.retired).map(|dir| dir.path).collect();
+    Ok(Settings { data_dirs: Some(dirs), ..log.settings().clone() })
 }
 
 pub(super) fn spell(settings: &Settings) -> Terms {

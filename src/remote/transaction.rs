@@ -13,8 +13,8 @@ use super::protocol::{MAX_BATCH_BYTES, MAX_BATCH_EVENTS, Reply, Request};
 use super::session::LONGEST_WAIT;
 use crate::cursor::CursorEdits;
 use crate::sink::store::Preparable;
-use crate::sync::Deadline;
 use crate::thread_bound::ThreadBound;
+use crate::wait::Deadline;
 use crate::{Error, Event, Limit, Receipt, Result, Take, Transaction};
 
 /// A transaction on a [`SharedChannel`]. As on a file channel, it puts or takes, never both, and

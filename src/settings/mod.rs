@@ -62,29 +62,43 @@ pub enum Compression {
     Zstd,
 }
 
-/// The settings in force.
-#[derive(Debug, Clone)]
-pub(crate) struct Settings {
+/// The settings in force in a file channel. Each field is the setting of the same name, which
+/// [`FileOptions`](crate::FileOptions) describes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Settings {
+    /// In events. `None` is no limit.
     pub capacity: Option<u64>,
+    /// `None` is no limit.
     pub max_bytes: Option<u64>,
+    /// In bytes.
     pub min_free_space: u64,
+    /// [`Duration::MAX`] is for ever.
     pub keep_alive: Duration,
+    /// What a put does at a limit.
     pub when_full: WhenFull,
+    /// In events.
     pub transaction_capacity: u64,
+    /// In bytes.
     pub max_event_size: u64,
+    /// In bytes.
     pub max_file_size: u64,
+    /// When commits reach the disk.
     pub sync: SyncPolicy,
+    /// The longest time between checkpoints.
     pub checkpoint_interval: Duration,
+    /// What damage leads to.
     pub on_damage: OnDamage,
     /// `None` keeps the directories that the channel remembers.
     pub data_dirs: Option<Vec<PathBuf>>,
+    /// For new events.
     pub compression: Compression,
-    /// In an open plan it is absolute.
+    /// An absolute path.
     pub key_file: Option<PathBuf>,
     /// `None` encrypts if there is a key file, and never stops encrypting.
     pub encrypt: Option<bool>,
     /// The names of keys whose data an open may drop, if it does not have them.
-    pub lost_keys: Vec<String>,
+    pub(crate) lost_keys: Vec<String>,
 }
 
 impl Default for Settings {
@@ -111,7 +125,7 @@ impl Default for Settings {
 }
 
 impl Settings {
-    pub fn apply(&mut self, setting: Setting) -> Result<()> {
+    pub(crate) fn apply(&mut self, setting: Setting) -> Result<()> {
         setting.check()?;
         match setting {
             Setting::Capacity(value) => self.capacity = value,
@@ -135,14 +149,19 @@ impl Settings {
     }
 
     /// The key file, unless it is kept only for reading.
-    pub fn active_key_file(&self) -> Option<&Path> {
+    pub(crate) fn active_key_file(&self) -> Option<&Path> {
         self.key_file.as_deref().filter(|_| self.encrypt != Some(false))
     }
 
     /// The size at which data files rotate. Space comes back a file at a time, so a byte limit
     /// needs several files under it.
-    pub fn file_limit(&self) -> u64 {
+    pub(crate) fn file_limit(&self) -> u64 {
         self.max_file_size.min(self.max_bytes.map_or(u64::MAX, |max| max / 8))
+    }
+
+    /// The room in each reserve file beyond its snapshots.
+    pub(crate) fn takes_room(&self) -> u64 {
+        (self.file_limit() / 8).clamp(16 * KIB, MIB)
     }
 }
 

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::Semantic;
-use crate::wire::{Reader, Writer};
+use crate::wire::{ByteReader, ByteWriter};
 use crate::{Error, Prepared, Result};
 
 pub(super) const MAX_HANDLE_LEN: usize = 1024;
@@ -45,7 +45,7 @@ impl Batch {
     }
 
     pub(super) fn decode(prepared: &Prepared) -> Result<Self> {
-        let mut input = Reader::new(&prepared.destination);
+        let mut input = ByteReader::new(&prepared.destination);
         let token = prepared.xid.clone();
         let Some((checkpoint, handle)) = input.varint().zip(input.bytes()) else {
             let reason = format!("the prepared transaction {token:?} is no batch: resolve it");

@@ -48,7 +48,7 @@ impl DeadLetters {
             let reason = reason.chars().take(MAX_REASON_CHARS).collect();
             let source = format!("{}/{id}", self.source);
             let notes = [("dead-letter-reason", reason), ("dead-letter-source", source)];
-            let mut tx = channel.begin_unbound();
+            let mut tx = channel.begin_unbound()?;
             tx.put_batch(&[event.clone().with_headers(notes)])?;
             tx.set_cursor(&self.cursor, id.to_string().as_bytes())?;
             tx.commit()?;

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use super::{Batch, Fate, InDoubt, TwoPhaseCommitSink};
 use crate::disk::{Disk, DiskFile, OpenMode, RealDisk};
 use crate::error::IoContext;
-use crate::log::directory;
+use crate::log::files::directory;
 use crate::{Error, Event, Result};
 
 type Encode = Box<dyn FnMut(&[Event], &mut Vec<u8>) + Send>;

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::protocol::{Protocol, Step};
 use super::{DriverOptions, DurableChannel, Fate, TwoPhaseCommitSink};
-use crate::sync::{Deadline, thread};
+use crate::sync::thread;
+use crate::wait::Deadline;
 use crate::{Error, Result};
 
 /// How often a driver that is idle or backing off asks whether it should stop.

@@ -8,7 +8,7 @@ use super::batch::{MAX_HANDLE_LEN, sequence_of};
 use super::dead_letter::DeadLetters;
 use super::store::{Claim, Preparable};
 use super::{Batch, DriverOptions, DurableChannel, Fate, InDoubt, Semantic, TwoPhaseCommitSink};
-use crate::sync::Deadline;
+use crate::wait::Deadline;
 use crate::{Error, Event, RESERVED_CURSOR_PREFIX, Result, Take};
 
 const MAX_NAME_LEN: usize = 128;
@@ -103,7 +103,7 @@ impl<S: TwoPhaseCommitSink> Protocol<S> {
     /// Removes the head event if a crash came between its put to dead letters and its take.
     fn finish_dead_letter(&mut self) -> Result<()> {
         let Some(moved) = self.dead_letters.last()? else { return Ok(()) };
-        let mut tx = self.channel.begin_unbound();
+        let mut tx = self.channel.begin_unbound()?;
         match tx.take_batch(Take::events(1))?.as_slice() {
             [head] if head.id() == Some(moved) => {
                 self.dead_letters.store(head, std::slice::from_ref(head), String::new())?;
@@ -122,7 +122,7 @@ impl<S: TwoPhaseCommitSink> Protocol<S> {
         checkpoint: u64,
         withhold: bool,
     ) -> Result<Step> {
-        let mut tx = self.channel.begin_unbound();
+        let mut tx = self.channel.begin_unbound()?;
         let events = self.gather(&mut *tx, max_events, wait)?;
         let Some(first) = events.first() else {
             return from_sink(self.sink.idle()).map(|()| Step::Idle);
@@ -233,7 +233,7 @@ impl<S: TwoPhaseCommitSink> Protocol<S> {
     pub fn isolate_prepared(&mut self, pending: &Pending, reason: String) -> Result<Step> {
         let events = self.channel.prepared_events(&pending.batch.token)?;
         self.abort(pending)?;
-        let mut tx = self.channel.begin_unbound();
+        let mut tx = self.channel.begin_unbound()?;
         // Another taker may have been quicker, and then these are innocent events.
         let again = tx.take_batch(Take::events(events.len()))?;
         if again.iter().map(Event::id).ne(events.iter().map(Event::id)) {

@@ -3,8 +3,8 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use crate::file::{OwnedTransaction, Role, prepare};
-use crate::{Channel, Event, FileChannel, Prepared, Receipt, Result, Take, Transaction};
+use crate::file::{OwnedTransaction, Role};
+use crate::{Channel, Event, FileChannel, Prepared, Result, Transaction};
 
 /// A channel that can keep a driver's state: a [`FileChannel`], or a
 /// [`SharedChannel`](crate::remote::SharedChannel). No other type can implement it.
@@ -22,7 +22,7 @@ pub(crate) trait Store: Channel + Debug {
     fn transaction_capacity(&self) -> usize;
     fn claim(&self, role: String) -> Result<Claim>;
     /// A transaction outside the rule of one per thread.
-    fn begin_unbound(&self) -> Box<dyn Preparable>;
+    fn begin_unbound(&self) -> Result<Box<dyn Preparable>>;
     fn prepared(&self) -> Result<Vec<Prepared>>;
     fn prepared_events(&self, xid: &str) -> Result<Vec<Event>>;
     fn decide(&self, xid: &str, commits: bool) -> Result<()>;
@@ -69,8 +69,8 @@ impl Store for FileChannel {
         Ok(Claim { store: Box::new(self.clone()), _role: Some(self.claim_role(role)?) })
     }
 
-    fn begin_unbound(&self) -> Box<dyn Preparable> {
-        Box::new(self.begin_owned())
+    fn begin_unbound(&self) -> Result<Box<dyn Preparable>> {
+        Ok(Box::new(self.begin_owned()?))
     }
 
     fn prepared(&self) -> Result<Vec<Prepared>> {
@@ -92,40 +92,6 @@ impl Store for FileChannel {
 
 impl Preparable for OwnedTransaction {
     fn prepare(self: Box<Self>, xid: &str, owner: &str, destination: &[u8]) -> Result<()> {
-        prepare(*self, xid, owner, destination).map(drop)
-    }
-}
-
-impl Transaction for OwnedTransaction {
-    fn put_batch(&mut self, events: &[Event]) -> Result<()> {
-        self.put_batch(events)
-    }
-
-    fn take_batch(&mut self, take: Take) -> Result<Vec<Event>> {
-        self.take_batch(take)
-    }
-
-    fn keep_first(&mut self, count: usize) {
-        self.keep_first(count);
-    }
-
-    fn set_cursor(&mut self, name: &str, value: &[u8]) -> Result<()> {
-        self.cursors.change(name, Some(value))
-    }
-
-    fn remove_cursor(&mut self, name: &str) -> Result<()> {
-        self.cursors.change(name, None)
-    }
-
-    fn expect_cursor(&mut self, name: &str, value: Option<&[u8]>) -> Result<()> {
-        self.cursors.expect(name, value)
-    }
-
-    fn commit(self: Box<Self>) -> Result<Receipt> {
-        (*self).commit()
-    }
-
-    fn rollback(self: Box<Self>) -> Result<()> {
-        Ok(())
+        self.prepare_as(xid, owner, destination).map(drop)
     }
 }

@@ -1,13 +1,11 @@
 //! Choosing a spillable channel's settings.
 
-use std::path::Path;
 use std::time::Duration;
 
-use super::SpillableMemoryChannel;
-use crate::memory::Amount;
-use crate::{FileOptions, Result};
+use crate::FileOptions;
+use crate::wait::Amount;
 
-/// How to open a [`SpillableMemoryChannel`].
+/// How to open a [`SpillableMemoryChannel`](crate::SpillableMemoryChannel).
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct SpillableOptions {
@@ -47,11 +45,5 @@ impl SpillableOptions {
     /// disk together; the rest are about the disk.
     pub fn settings(self, files: FileOptions) -> Self {
         Self { files, ..self }
-    }
-
-    /// Creates or recovers the channel, which is the two file channels `head` and `overflow` in
-    /// `dir`.
-    pub fn open(&self, dir: impl AsRef<Path>) -> Result<SpillableMemoryChannel> {
-        SpillableMemoryChannel::start(self, dir.as_ref())
     }
 }

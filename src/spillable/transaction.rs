@@ -2,14 +2,16 @@
 
 use std::mem::take;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::{Shared, Spill, next_id};
-use crate::cursor::CursorEdits;
+use super::stores::{Shared, Spill};
+use crate::cursor::{CursorEdits, cursor_methods};
 use crate::file::OwnedTransaction;
 use crate::file::joint::{self, Decided};
-use crate::memory::{Amount, Locked, Patience, Run, State};
-use crate::thread_bound::ThreadBound;
-use crate::{Channel, Error, Event, Receipt, Result, Take, Transaction};
+use crate::memory::{Locked, Run, State, Waiting};
+use crate::nonblocking::AsyncTransaction;
+use crate::wait::Amount;
+use crate::{Error, Event, Receipt, Result, StopToken, Take, Transaction};
 
 /// The parts of the queue, oldest first.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,7 +22,7 @@ enum Store {
 }
 
 pub(super) struct SpillableTransaction {
-    _bound: ThreadBound,
+    waiting: Waiting,
     /// All of its puts, wherever they go.
     reserved: Amount,
     /// The puts that have room in memory. Once it spills, they are all in `spilled` instead.
@@ -101,16 +103,14 @@ impl Takes {
         take: Take,
     ) -> Result<Vec<Event>> {
         let events: Vec<Event> = match store {
-            Store::Head => {
-                self.head.get_or_insert_with(|| shared.head.begin_owned()).take_batch(take)?
-            }
+            Store::Head => shared.head.begin_in(&mut self.head)?.take_batch(take)?,
             Store::Memory => {
                 let before = self.memory.len();
                 state.queue.claim(take, &mut self.memory);
                 self.memory[before..].iter().flat_map(Run::events).collect()
             }
             Store::Overflow => {
-                let tx = self.overflow.get_or_insert_with(|| shared.overflow.begin_owned());
+                let tx = shared.overflow.begin_in(&mut self.overflow)?;
                 let shifted = |event: Event| {
                     let id = event.id().unwrap_or_default();
                     event.with_id(id.wrapping_add(state.extra.id_shift))
@@ -137,10 +137,10 @@ impl Takes {
 
 impl SpillableTransaction {
     pub fn begin(shared: &Arc<Shared>) -> Result<Self> {
-        let bound = ThreadBound::claim(Arc::as_ptr(shared))?;
+        shared.head.check_process()?;
         shared.pool.check_open()?;
         Ok(Self {
-            _bound: bound,
+            waiting: shared.pool.waiting(),
             reserved: Amount::default(),
             puts: Vec::new(),
             promised: Amount::default(),
@@ -154,13 +154,13 @@ impl SpillableTransaction {
     /// Whether `wanted` can have room in memory, now or within the overflow time-out.
     fn wait_for_memory(&self, state: &mut Locked<'_, Spill>, wanted: Amount) -> bool {
         let Shared { pool, options, .. } = &*self.shared;
-        let mut patience = Patience::new(options.overflow_timeout);
+        let mut wait = self.waiting.up_to(options.overflow_timeout);
         let could_fit = self.spilled.is_none() && (self.promised + wanted).fits(options.memory);
         while could_fit && !state.is_spilling() && !state.is_closed {
             if (state.queue.held() + state.extra.promised + wanted).fits(options.memory) {
                 return true;
             }
-            if !patience.wait(&pool.room_freed, state) {
+            if !wait.until(&pool.room_freed, state) {
                 break;
             }
         }
@@ -170,9 +170,11 @@ impl SpillableTransaction {
     /// Moves the transaction to the disk, with `events` added, or leaves it as it was.
     fn spill(&mut self, events: &[Event]) -> Result<()> {
         if let Some(tx) = &mut self.spilled {
+            self.waiting.apply_to(tx);
             return tx.put_batch(events);
         }
-        let mut tx = self.shared.overflow.begin_owned();
+        let mut tx = self.shared.overflow.begin_owned()?;
+        self.waiting.apply_to(&mut tx);
         if !self.puts.is_empty() {
             tx.put_promised(&self.puts)?;
         }
@@ -190,11 +192,12 @@ impl SpillableTransaction {
         }
         let Shared { head, overflow, .. } = &*self.shared;
         let main = self.spilled.take().or(self.takes.overflow.take());
-        let mut main = main.unwrap_or_else(|| overflow.begin_owned());
-        main.cursors = take(&mut self.cursors);
+        let mut main = main.map_or_else(|| overflow.begin_owned(), Ok)?;
+        self.waiting.apply_to(&mut main);
+        *main.cursors() = take(&mut self.cursors);
         match self.takes.head.take().filter(|tx| tx.counts() != (0, 0)) {
             None => main.commit(),
-            Some(tx) if main.counts() == (0, 0) && main.cursors.is_empty() => tx.commit(),
+            Some(tx) if main.counts() == (0, 0) && main.cursors().is_empty() => tx.commit(),
             Some(tx) => joint::commit(vec![(overflow, main), (head, tx)]).map(|decided| {
                 if let Decided::Unfinished(error) = decided {
                     tracing::warn!("a committed take will be finished at the next open: {error}");
@@ -227,8 +230,13 @@ impl Transaction for SpillableTransaction {
         }
         let shared = &*self.shared;
         let drop_oldest = |state: &mut _, excess: Amount| shared.drop_oldest(state, excess.events);
-        let (mut state, wanted) =
-            shared.pool.reserve(events, self.reserved, Amount::default(), drop_oldest)?;
+        let (mut state, wanted) = shared.pool.reserve(
+            events,
+            self.reserved,
+            Amount::default(),
+            &self.waiting,
+            drop_oldest,
+        )?;
         if self.wait_for_memory(&mut state, wanted) {
             state.extra.promised += wanted;
             drop(state);
@@ -253,7 +261,7 @@ impl Transaction for SpillableTransaction {
         let (shared, takes) = (&*self.shared, &mut self.takes);
         let take = shared.pool.bound(take, takes.count)?;
         let (mut events, before) = (Vec::new(), takes.memory.len());
-        let count = shared.pool.take(take, |state| {
+        let count = shared.pool.take(take, &self.waiting, |state| {
             if !state.is_spilling() {
                 return Ok(state.queue.claim(take, &mut takes.memory));
             }
@@ -292,7 +300,8 @@ impl Transaction for SpillableTransaction {
         }
 
         if !state.is_spilling() {
-            state.extra.id_shift = state.queue.next_id.wrapping_sub(next_id(&shared.overflow)?);
+            state.extra.id_shift =
+                state.queue.next_id.wrapping_sub(shared.overflow.log().next_id()?);
         }
         state.extra.writers += 1;
         let outcome = Locked::unlocked(&mut state, || self.commit_files());
@@ -312,22 +321,22 @@ impl Transaction for SpillableTransaction {
         outcome
     }
 
-    fn set_cursor(&mut self, name: &str, value: &[u8]) -> Result<()> {
-        self.cursors.change(name, Some(value))
+    cursor_methods!(cursors);
+
+    fn set_keep_alive(&mut self, wait: Duration) {
+        self.waiting.keep_alive = wait;
     }
 
-    fn remove_cursor(&mut self, name: &str) -> Result<()> {
-        self.cursors.change(name, None)
-    }
-
-    fn expect_cursor(&mut self, name: &str, value: Option<&[u8]>) -> Result<()> {
-        self.cursors.expect(name, value)
+    fn stop_on(&mut self, stop: &StopToken) {
+        self.waiting.stop = Some(stop.clone());
     }
 
     fn rollback(self: Box<Self>) -> Result<()> {
         Ok(())
     }
 }
+
+impl AsyncTransaction for SpillableTransaction {}
 
 impl Drop for SpillableTransaction {
     fn drop(&mut self) {

@@ -11,40 +11,52 @@ use std::sync::{PoisonError, TryLockError};
 #[cfg(shuttle)]
 use shuttle::sync as inner;
 
+use super::order::{Held, Rank};
+
 pub(super) const HELD: &str = "a usable guard holds its lock";
 
 #[derive(Debug, Default)]
-pub(crate) struct Mutex<T>(inner::Mutex<T>);
+pub(crate) struct Mutex<T> {
+    inner: inner::Mutex<T>,
+    rank: Option<Rank>,
+}
 
 pub(crate) struct MutexGuard<'a, T> {
     mutex: &'a Mutex<T>,
     /// `None` only during a wait, or within [`unlocked`](Self::unlocked).
     pub(super) held: Option<inner::MutexGuard<'a, T>>,
+    order: Option<Held>,
 }
 
 impl<T> Mutex<T> {
     pub fn new(value: T) -> Self {
-        Self(inner::Mutex::new(value))
+        Self { inner: inner::Mutex::new(value), rank: None }
+    }
+
+    /// One that has a place in the engine's order of locks.
+    pub fn ranked(rank: Rank, value: T) -> Self {
+        Self { inner: inner::Mutex::new(value), rank: Some(rank) }
     }
 
     pub fn lock(&self) -> MutexGuard<'_, T> {
-        let held = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        MutexGuard { mutex: self, held: Some(held) }
+        let order = self.rank.map(Rank::enter);
+        let held = self.inner.lock().unwrap_or_else(PoisonError::into_inner);
+        MutexGuard { mutex: self, held: Some(held), order }
     }
 
     pub fn try_lock(&self) -> Option<MutexGuard<'_, T>> {
-        let held = match self.0.try_lock() {
+        let held = match self.inner.try_lock() {
             Ok(held) => held,
             Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
             Err(TryLockError::WouldBlock) => return None,
         };
-        Some(MutexGuard { mutex: self, held: Some(held) })
+        Some(MutexGuard { mutex: self, held: Some(held), order: self.rank.map(Rank::enter) })
     }
 }
 
 impl<T> MutexGuard<'_, T> {
     pub fn unlocked<R>(guard: &mut Self, work: impl FnOnce() -> R) -> R {
-        guard.held = None;
+        (guard.held, guard.order) = (None, None);
         let result = work();
         *guard = guard.mutex.lock();
         result

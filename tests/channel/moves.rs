@@ -28,6 +28,9 @@ fn an_owner_goes_on_in_its_renamed_directory_and_leaves_the_old_path_alone() {
 
     numbered(100..2000).chunks(50).for_each(|batch| put(&old, batch));
     assert_eq!(take(&old, 1000), numbered(0..1000));
+    old.reopen().unwrap();
+    assert_eq!(old.stats().events, 1000);
+    old.close().unwrap();
     assert!(matches!(old.reopen(), Err(Error::Moved { .. })));
 
     for (dir, held) in [(path, 5000..7000), (aside, 1000..2000)] {

@@ -34,13 +34,12 @@ pub(super) struct PinnedDisk {
 impl PinnedDisk {
     fn locate<'a>(&self, path: &'a Path) -> io::Result<Location<'a>> {
         let locked = self.locked.read();
-        let around =
-            locked.iter().filter_map(|(dir, handle)| Some((path.strip_prefix(dir).ok()?, handle)));
-        let Some((rest, handle)) = around.min_by_key(|(rest, _)| rest.as_os_str().len()) else {
+        let around = locked
+            .iter()
+            .filter_map(|(dir, handle)| Some((path.strip_prefix(dir).ok()?, handle.upgrade()?)));
+        let Some((rest, dir)) = around.min_by_key(|(rest, _)| rest.as_os_str().len()) else {
             return Ok(Location { dir: None, path });
         };
-        // Once the lock is gone, so is the right to use the directory.
-        let dir = handle.upgrade().ok_or(ErrorKind::NotFound)?;
         let path = if rest.as_os_str().is_empty() { Path::new(".") } else { rest };
         Ok(Location { dir: Some(dir), path })
     }
@@ -144,7 +143,9 @@ impl Disk for PinnedDisk {
             LockMode::Exclusive => fs2::FileExt::try_lock_exclusive(&**handle)?,
             LockMode::Shared => fs2::FileExt::try_lock_shared(&**handle)?,
         }
-        self.locked.write().push((dir.to_owned(), Arc::downgrade(&handle)));
+        let mut locked = self.locked.write();
+        locked.retain(|(_, handle)| handle.strong_count() > 0);
+        locked.push((dir.to_owned(), Arc::downgrade(&handle)));
         Ok(Box::new(Flock { dir: handle, origin: Origin::current() }))
     }
 }

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use md5::{Digest, Md5};
 
 use crate::flume::store::{Blocks, DataFile, DataFiles, Pointer, record_len};
-use crate::wire::{Reader, Writer};
+use crate::wire::{ByteReader, ByteWriter};
 use crate::{Channel, Error, RESERVED_CURSOR_PREFIX, Result, Transaction};
 
 const VERSION: u8 = 1;
@@ -131,7 +131,7 @@ impl Bookmark {
     }
 
     fn decode(value: &[u8]) -> Option<Self> {
-        let mut reader = Reader::new(value.strip_prefix(&[VERSION])?);
+        let mut reader = ByteReader::new(value.strip_prefix(&[VERSION])?);
         let (queued, remaining, sum) = (reader.varint()?, reader.varint()?, reader.varint()?);
         let tips = reader.list(|reader| Some((reader.u32()?, reader.varint()?)))?;
         let (name, stored, superseded) = Default::default();

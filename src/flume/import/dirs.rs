@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use crate::log::OpenPlan;
+use crate::log::recovery::OpenPlan;
 use crate::{Error, Result};
 
 /// Where a Flume file channel keeps its files.

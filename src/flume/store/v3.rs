@@ -71,7 +71,7 @@ struct Preamble {
 
 /// `None` unless the frame's length agrees with those of the messages. No checksum covers it.
 fn preamble(bytes: &[u8]) -> Option<Preamble> {
-    let mut reader = wire::Reader::new(bytes);
+    let mut reader = wire::ByteReader::new(bytes);
     let payload_len = u32::from_be_bytes(*reader.take(FRAME_LEN as usize)?.last_chunk()?);
     let header = reader.bytes()?;
     let content_len = reader.at_most(i32::MAX as u64)?;

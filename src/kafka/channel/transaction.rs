@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::inbox::{Fetched, Inbox};
 use super::{Shared, no_cursors};
-use crate::sync::Deadline;
 use crate::thread_bound::ThreadBound;
+use crate::wait::Deadline;
 use crate::{Error, Event, Limit, Receipt, Result, Take, Transaction};
 
 /// The longest that one taker keeps the others, and commits, away from the consumer.

@@ -8,7 +8,7 @@ use super::packing::Packing;
 use super::record::Put;
 use super::{Position, checksum};
 use crate::Event;
-use crate::wire::{Reader, Writer};
+use crate::wire::{ByteReader, ByteWriter};
 
 pub(super) const CHECKSUM_LEN: usize = 4;
 /// What an empty event takes in a plain frame.
@@ -84,7 +84,7 @@ pub(super) struct Layout {
 impl Layout {
     #[inline]
     pub fn parse(bytes: &[u8], start: usize, checksum_len: usize) -> Option<Self> {
-        let mut input = Reader::new(bytes.get(start..)?);
+        let mut input = ByteReader::new(bytes.get(start..)?);
         let prefix = input.varint()?;
         let headers_len = if prefix & 1 == 1 { input.bytes()?.len() } else { 0 };
         let body_start = bytes.len() - input.len();
@@ -96,7 +96,7 @@ impl Layout {
     }
 
     pub fn passes(&self, bytes: &[u8], seed: u32) -> bool {
-        let stored = Reader::new(&bytes[self.body.end..]).u32();
+        let stored = ByteReader::new(&bytes[self.body.end..]).u32();
         stored == Some(checksum(seed, &bytes[self.start..self.body.end]))
     }
 }

@@ -1,10 +1,23 @@
 //! The frame: a header, then records, then events. It knows nothing of what they say.
 
 use super::{Position, checksum};
-use crate::wire::{Reader, Writer};
+use crate::wire::{ByteReader, ByteWriter};
 
 pub(crate) const HEADER_LEN: u64 = 36;
 const CHECKED_LEN: usize = 32;
+
+/// A data file's second snapshot starts at a multiple of this.
+pub(crate) const SECTOR_LEN: u64 = 512;
+/// Kept free at the end of every file, so that sealing it never needs a new block.
+pub(crate) const SEAL_ROOM: u64 = 64;
+/// A longer frame must be at the start of its file. That bounds how far an open has to look past
+/// a bad frame to tell damage from a torn tail.
+pub(crate) const LONG_FRAME: u64 = (4 << 20) + (64 << 10);
+
+/// Whether a file whose frames start at `frames_start` holds nothing much before `offset`.
+pub(crate) fn is_at_start(offset: u64, frames_start: u64) -> bool {
+    offset < frames_start + SECTOR_LEN
+}
 
 /// The length and checksum of one of a frame's two sections.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -67,7 +80,7 @@ impl FrameHeader {
         if salt_of(bytes, position)? != salt {
             return None;
         }
-        let mut input = Reader::new(&bytes[8..]);
+        let mut input = ByteReader::new(&bytes[8..]);
         let (epoch, synced) = (input.u32()?, input.u32()?.into());
         let mut section = || Some(Section { len: input.u32()?, checksum: input.u32()? });
         let header = Self { position, epoch, synced, records: section()?, events: section()? };
@@ -82,7 +95,7 @@ pub(crate) fn signature(file: u64) -> [u8; 4] {
 
 /// The salt with which `bytes` would be a header written at `position`.
 pub(crate) fn salt_of(bytes: &[u8], position: Position) -> Option<u32> {
-    let mut input = Reader::new(bytes);
+    let mut input = ByteReader::new(bytes);
     let checked = input.clone().take(CHECKED_LEN)?;
     if input.take(4)? != signature(position.file) || u64::from(input.u32()?) != position.offset {
         return None;
@@ -93,7 +106,7 @@ pub(crate) fn salt_of(bytes: &[u8], position: Position) -> Option<u32> {
 
 /// Whether `bytes` start with a header of this channel, wherever that was written.
 pub(crate) fn is_header(bytes: &[u8], salt: u32) -> bool {
-    let mut input = Reader::new(bytes);
+    let mut input = ByteReader::new(bytes);
     input.take(CHECKED_LEN).is_some_and(|checked| input.u32() == Some(checksum(0, checked) ^ salt))
 }
 

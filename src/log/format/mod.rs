@@ -2,24 +2,21 @@
 
 pub(crate) mod events;
 pub(crate) mod frame;
-#[cfg(test)]
-mod golden;
 pub(crate) mod packing;
 pub(crate) mod record;
-pub(crate) mod snapshot;
 pub(crate) mod survivors;
 
 use std::ops::Range;
 
-use crate::wire::{Reader, Writer};
+use crate::wire::{ByteReader, ByteWriter};
 
 /// The format version that this release writes, and the latest that it reads.
 pub(crate) const VERSION: u32 = 1;
 
 /// Decoders refuse larger ids, file numbers and totals, so that sums of them cannot overflow.
-const MAX_NUMBER: u64 = 1 << 62;
+pub(super) const MAX_NUMBER: u64 = 1 << 62;
 /// Offsets, lengths and counts within one file fit in 32 bits.
-const MAX_IN_FILE: u64 = u32::MAX as u64;
+pub(super) const MAX_IN_FILE: u64 = u32::MAX as u64;
 
 /// A place in the log. Positions order as the log does.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,22 +31,22 @@ impl Position {
         Self { offset, ..self }
     }
 
-    fn encode(self, out: &mut Vec<u8>) {
+    pub(super) fn encode(self, out: &mut Vec<u8>) {
         out.varint(self.file);
         out.varint(self.offset);
     }
 
-    fn decode(input: &mut Reader<'_>) -> Option<Self> {
+    pub(super) fn decode(input: &mut ByteReader<'_>) -> Option<Self> {
         Some(Self { file: input.at_most(MAX_NUMBER)?, offset: input.at_most(MAX_IN_FILE)? })
     }
 }
 
-fn encode_ids(ids: &Range<u64>, out: &mut Vec<u8>) {
+pub(super) fn encode_ids(ids: &Range<u64>, out: &mut Vec<u8>) {
     out.varint(ids.start);
     out.varint(ids.end - ids.start);
 }
 
-fn decode_ids(input: &mut Reader<'_>) -> Option<Range<u64>> {
+pub(super) fn decode_ids(input: &mut ByteReader<'_>) -> Option<Range<u64>> {
     let first = input.at_most(MAX_NUMBER)?;
     let count = input.at_most(MAX_NUMBER - first).filter(|count| *count > 0)?;
     Some(first..first + count)

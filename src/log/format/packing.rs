@@ -5,7 +5,7 @@ use std::fmt;
 use bytes::Bytes;
 
 use crate::Compression;
-use crate::wire::{Reader, Writer};
+use crate::wire::{ByteReader, ByteWriter};
 
 pub(crate) const NONCE_LEN: usize = 24;
 pub(crate) const TAG_LEN: usize = 16;
@@ -17,11 +17,11 @@ pub(crate) const CIPHER_OVERHEAD: usize = NONCE_LEN + TAG_LEN;
 pub(crate) struct KeyId(pub [u8; 8]);
 
 impl KeyId {
-    pub(super) fn encode(key: Option<Self>, out: &mut Vec<u8>) {
+    pub fn encode(key: Option<Self>, out: &mut Vec<u8>) {
         out.bytes(key.as_ref().map_or(&[], |key| &key.0));
     }
 
-    pub(super) fn decode(input: &mut Reader<'_>) -> Option<Option<Self>> {
+    pub fn decode(input: &mut ByteReader<'_>) -> Option<Option<Self>> {
         match input.bytes()? {
             [] => Some(None),
             bytes => Some(Some(Self(bytes.try_into().ok()?))),
@@ -50,7 +50,7 @@ impl Packing {
         if let Self::Packed { key, .. } = self { key } else { None }
     }
 
-    pub(super) fn encode(self, out: &mut Vec<u8>) {
+    pub fn encode(self, out: &mut Vec<u8>) {
         match self {
             Self::Plain { salt } => {
                 out.push(0);
@@ -67,7 +67,7 @@ impl Packing {
         }
     }
 
-    pub(super) fn decode(input: &mut Reader<'_>) -> Option<Self> {
+    pub fn decode(input: &mut ByteReader<'_>) -> Option<Self> {
         let compression = match input.u8()? {
             0 => return Some(Self::Plain { salt: input.u32()? }),
             1 => Compression::None,
@@ -93,12 +93,12 @@ impl Value {
         self.bytes.len().saturating_sub(self.key.map_or(0, |_| CIPHER_OVERHEAD))
     }
 
-    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+    pub fn encode(&self, out: &mut Vec<u8>) {
         KeyId::encode(self.key, out);
         out.bytes(&self.bytes);
     }
 
-    pub(super) fn decode(input: &mut Reader<'_>) -> Option<Self> {
+    pub fn decode(input: &mut ByteReader<'_>) -> Option<Self> {
         Some(Self { key: KeyId::decode(input)?, bytes: Bytes::copy_from_slice(input.bytes()?) })
     }
 }

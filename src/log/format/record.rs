@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::packing::{KeyId, Packing, Value};
 use super::{MAX_IN_FILE, MAX_NUMBER, Position, decode_ids, encode_ids};
-use crate::wire::{Reader, Writer};
+use crate::wire::{ByteReader, ByteWriter};
 
 mod tag {
     pub const PUT: u8 = 1;
@@ -160,7 +160,7 @@ impl Records {
     }
 
     pub fn decode(bytes: &[u8]) -> Option<Self> {
-        let input = &mut Reader::new(bytes);
+        let input = &mut ByteReader::new(bytes);
         let (mut put, mut takes, mut cursors) = (None, Vec::new(), Vec::new());
         loop {
             match input.clone().u8()? {
@@ -206,8 +206,8 @@ impl Verdict {
         }
     }
 
-    fn decode(input: &mut Reader<'_>) -> Option<Self> {
-        let number = |input: &mut Reader<'_>| input.at_most(MAX_NUMBER);
+    fn decode(input: &mut ByteReader<'_>) -> Option<Self> {
+        let number = |input: &mut ByteReader<'_>| input.at_most(MAX_NUMBER);
         Some(match input.u8()? {
             tag::COMMIT => Self::Commit {
                 tx: number(input)?,
@@ -252,19 +252,19 @@ impl Taken {
         self.ids.end - self.ids.start
     }
 
-    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+    pub fn encode(&self, out: &mut Vec<u8>) {
         encode_ids(&self.ids, out);
         self.resume.encode(out);
     }
 
-    pub(super) fn decode(input: &mut Reader<'_>) -> Option<Self> {
+    pub fn decode(input: &mut ByteReader<'_>) -> Option<Self> {
         let ids = decode_ids(input).filter(|ids| ids.end - ids.start <= MAX_IN_FILE)?;
         Some(Self { ids, resume: Position::decode(input)? })
     }
 }
 
 impl CursorChange {
-    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+    pub fn encode(&self, out: &mut Vec<u8>) {
         out.push(if self.value.is_some() { tag::SET_CURSOR } else { tag::REMOVE_CURSOR });
         out.bytes(self.name.as_bytes());
         if let Some(value) = &self.value {
@@ -272,7 +272,7 @@ impl CursorChange {
         }
     }
 
-    pub(super) fn decode(input: &mut Reader<'_>) -> Option<Self> {
+    pub fn decode(input: &mut ByteReader<'_>) -> Option<Self> {
         let (tag, name) = (input.u8()?, input.text()?.to_owned());
         let value = match tag {
             tag::SET_CURSOR => Some(Value::decode(input)?),
@@ -284,14 +284,14 @@ impl CursorChange {
 }
 
 impl Extent {
-    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+    pub fn encode(&self, out: &mut Vec<u8>) {
         self.position.encode(out);
         out.varint(self.count);
         out.varint(self.bytes);
         KeyId::encode(self.key, out);
     }
 
-    pub(super) fn decode(input: &mut Reader<'_>) -> Option<Self> {
+    pub fn decode(input: &mut ByteReader<'_>) -> Option<Self> {
         Some(Self {
             position: Position::decode(input)?,
             count: input.at_most(MAX_IN_FILE)?,
@@ -302,13 +302,13 @@ impl Extent {
 }
 
 impl Label {
-    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+    pub fn encode(&self, out: &mut Vec<u8>) {
         out.bytes(self.xid.as_bytes());
         out.bytes(self.owner.as_bytes());
         self.destination.encode(out);
     }
 
-    pub(super) fn decode(input: &mut Reader<'_>) -> Option<Self> {
+    pub fn decode(input: &mut ByteReader<'_>) -> Option<Self> {
         Some(Self {
             xid: input.text()?.to_owned(),
             owner: input.text()?.to_owned(),

@@ -1,7 +1,7 @@
 //! Compressing a frame's events: their length as a number, and then the codec's own bytes.
 
 use crate::Compression;
-use crate::wire::{Reader, Writer};
+use crate::wire::{ByteReader, ByteWriter};
 
 /// Less than this seldom shrinks by what the attempt costs.
 const MIN_LEN: usize = 64;
@@ -39,7 +39,7 @@ pub(super) fn compress(compression: Compression, plain: &[u8]) -> Option<Vec<u8>
 /// `None` if the bytes are malformed. The length that they claim is believed only as far as the
 /// codec could expand them.
 pub(super) fn decompress(compression: Compression, stored: &[u8]) -> Option<Vec<u8>> {
-    let mut input = Reader::new(stored);
+    let mut input = ByteReader::new(stored);
     let max_ratio = if compression == Compression::Lz4 { 255 } else { 1 << 15 };
     let len = input.at_most(MAX_LEN.min(stored.len() as u64 * max_ratio))? as usize;
     let compressed = input.take(input.len())?;

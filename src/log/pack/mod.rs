@@ -20,11 +20,11 @@ pub(crate) use no_cipher::{Key, read_key_file};
 #[cfg(feature = "encryption")]
 pub(crate) use {cipher::Key, key_file::read_key_file};
 
-use super::damage::Damage;
 use super::format::events::{EventDecoder, EventEncoder};
 use super::format::packing::{KeyId, Packing, Value};
-use super::format::record::Put;
+use super::format::record::{Label, Put};
 use super::state::ChannelId;
+use crate::damage::Damage;
 use crate::random::random;
 use crate::settings::{Settings, refuse};
 use crate::{Compression, Error, Result};
@@ -54,8 +54,7 @@ pub(crate) struct Packer {
     dir: PathBuf,
     salt: u32,
     keys: Vec<(KeyId, Key)>,
-    /// The key that new data gets.
-    pub active: Option<KeyId>,
+    active: Option<KeyId>,
     compression: Compression,
 }
 
@@ -79,6 +78,11 @@ impl Packer {
         let active =
             self.keys.last().map(|(id, _)| *id).filter(|_| settings.encrypt != Some(false));
         Self { active, compression: settings.compression, ..self }
+    }
+
+    /// The key that new data gets.
+    pub fn active_key(&self) -> Option<KeyId> {
+        self.active
     }
 
     /// The ids and names of the keys, in the order of the key file.
@@ -143,6 +147,10 @@ impl Packer {
         }
         let bytes = self.encrypt(subject, &plain)?.map_or(plain, Bytes::from);
         Ok(Value { key: self.active, bytes })
+    }
+
+    pub fn unpack_destination(&self, label: &Label) -> Result<Bytes> {
+        self.unpack_value(Subject::Destination(&label.xid), &label.destination)
     }
 
     pub fn unpack_value(&self, subject: Subject<'_>, value: &Value) -> Result<Bytes> {

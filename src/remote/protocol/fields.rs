@@ -11,18 +11,18 @@ use bytes::Bytes;
 
 use super::MAX_BATCH_EVENTS;
 use crate::cursor::{CursorEdits, CursorValues, MAX_CURSORS};
-use crate::wire::{Reader, Writer};
+use crate::wire::{ByteReader, ByteWriter};
 use crate::{Event, FileHolder, FileStats, Health, Prepared, Stats, Take, Totals};
 
 /// The rest of a message. What is read from it shares its buffer.
 pub(super) struct Input<'a> {
-    rest: Reader<'a>,
+    rest: ByteReader<'a>,
     message: &'a Bytes,
 }
 
 impl<'a> Input<'a> {
     pub fn new(message: &'a Bytes) -> Self {
-        Self { rest: Reader::new(message), message }
+        Self { rest: ByteReader::new(message), message }
     }
 
     pub fn get<T: Field>(&mut self) -> Option<T> {

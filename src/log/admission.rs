@@ -1,0 +1,340 @@
+//! Back-pressure: puts reserve their room, by count, by bytes and by free space, before they write.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::commit::Committer;
+use super::files::index::DataFiles;
+use super::files::space::footprint;
+use super::format::record::TxId;
+use super::ledger::{Entries, Ledger, Locked};
+use super::maintenance::Maintenance;
+use super::read::takers::Takers;
+use super::state::DataDir;
+use super::state::queue::Run;
+use super::write::request::{Appended, Request};
+use crate::error::{Holders, IoContext};
+use crate::settings::Settings;
+use crate::wait::{Amount, Demand, Wait};
+use crate::{Error, Limit, Result, WhenFull};
+
+/// Nobody announces that another program has freed disk space, so a put that lacks it looks this often.
+const DISK_CHECK_INTERVAL: Duration = Duration::from_millis(50);
+
+/// It has no lock of its own. Reservations are in the ledger, because a commit must turn one into
+/// stored events in a single step.
+pub(crate) struct Admission {
+    settings: Arc<Settings>,
+    files: Arc<DataFiles>,
+    takers: Arc<Takers>,
+    committer: Arc<Committer>,
+    maintenance: Arc<Maintenance>,
+    ledger: Arc<Ledger>,
+}
+
+/// What a put is short of.
+#[derive(Clone, Copy)]
+enum Shortage {
+    Capacity {
+        limit: u64,
+        excess: u64,
+    },
+    MaxBytes {
+        limit: u64,
+        excess: u64,
+    },
+    /// Free space, or a whole reserve.
+    Disk,
+}
+
+impl Admission {
+    pub fn new(
+        settings: &Arc<Settings>,
+        files: &Arc<DataFiles>,
+        takers: &Arc<Takers>,
+        committer: &Arc<Committer>,
+        maintenance: &Arc<Maintenance>,
+        ledger: &Arc<Ledger>,
+    ) -> Self {
+        Self {
+            settings: settings.clone(),
+            files: files.clone(),
+            takers: takers.clone(),
+            committer: committer.clone(),
+            maintenance: maintenance.clone(),
+            ledger: ledger.clone(),
+        }
+    }
+
+    /// Reserves `wanted` for the transaction `tx`, which has `held` already, written bytes included.
+    pub fn reserve(
+        &self,
+        tx: TxId,
+        wanted: Amount,
+        mut held: Amount,
+        wait: &mut Wait,
+    ) -> Result<()> {
+        let mut entries = self.ledger.lock();
+        entries.count_put_attempts(wanted.events);
+        let mut has_made_room = false;
+        while let Some(shortage) = self.reserve_or_shortage(&mut entries, wanted, held)? {
+            let (mut error, mut could_not_make_room) = (self.error_for(shortage), false);
+            if !std::mem::take(&mut has_made_room) && !matches!(shortage, Shortage::Capacity { .. })
+            {
+                let unwritten = entries.reserved().bytes + wanted.bytes;
+                match Locked::unlocked(&mut entries, || self.maintenance.make_room(unwritten)) {
+                    Ok(()) => {
+                        entries.set_free_space(None);
+                        has_made_room = true;
+                        continue;
+                    }
+                    Err(full) if full.is_full() => (error, could_not_make_room) = (full, true),
+                    Err(error) => return Err(error),
+                }
+            }
+            // No take can free the files that this transaction pins, whoever else has filled them.
+            held.bytes = held.bytes.max(self.sealed_bytes(&entries, entries.files_pinned_by(tx)));
+            self.check_can_ever_fit(&entries, wanted, held)?;
+            if !self.drop_for(&mut entries, shortage, &error)? {
+                let demand =
+                    Demand { held, wanted, when_drained: self.room_when_drained(&entries) };
+                let needs_disk = could_not_make_room || matches!(shortage, Shortage::Disk);
+                self.wait_or_refuse(&mut entries, needs_disk, demand, wait, held.events, error)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Reserves `wanted` only if that takes no waiting and no writing.
+    pub fn try_reserve(&self, wanted: Amount) -> bool {
+        let mut entries = self.ledger.lock();
+        let is_granted =
+            matches!(self.reserve_or_shortage(&mut entries, wanted, Amount::default()), Ok(None));
+        entries.count_put_attempts(if is_granted { wanted.events } else { 0 });
+        is_granted
+    }
+
+    /// Commits a request that stores events, for a transaction that has reserved `own_events`. It may
+    /// have to wait all the same, since takes and other programs use the disk without reserving it.
+    pub fn commit_put(
+        &self,
+        mut request: Request,
+        own_events: u64,
+        wait: &mut Wait,
+    ) -> (Request, Result<Appended>) {
+        let mut has_made_room = false;
+        loop {
+            let error;
+            (request, error) = match self.committer.commit_and_return(request) {
+                (request, Err(error)) if error.is_full() => (request, error),
+                done => return done,
+            };
+            let len = request.events.bytes().len() as u64;
+            has_made_room = !has_made_room && self.maintenance.make_room(len).is_ok();
+            if !has_made_room && let Err(error) = self.await_disk(error, own_events, wait) {
+                return (request, Err(error));
+            }
+        }
+    }
+
+    /// Drops or waits, once, after a write was refused with `error`.
+    fn await_disk(&self, error: Error, own_events: u64, wait: &mut Wait) -> Result<()> {
+        let mut entries = self.ledger.lock();
+        let nothing_can_be_freed = matches!(error, Error::Full { .. })
+            && entries.state().queue.len() == 0
+            && entries.reserved().events <= own_events;
+        if self.drop_for(&mut entries, Shortage::Disk, &error)? {
+            Ok(())
+        } else if nothing_can_be_freed {
+            Err(self.with_holders(&entries, own_events, error))
+        } else {
+            self.wait_or_refuse(&mut entries, true, Demand::default(), wait, own_events, error)
+        }
+    }
+
+    fn wait_or_refuse(
+        &self,
+        entries: &mut Locked<'_>,
+        needs_disk: bool,
+        demand: Demand,
+        wait: &mut Wait,
+        own_events: u64,
+        error: Error,
+    ) -> Result<()> {
+        let at_most = if needs_disk { DISK_CHECK_INTERVAL } else { Duration::MAX };
+        // The lock may have been released since the channel was last seen open.
+        entries.check_open()?;
+        match self.ledger.wait_for_room(entries, demand, wait, at_most)? {
+            true => Ok(()),
+            false => Err(self.with_holders(entries, own_events, error)),
+        }
+    }
+
+    fn reserve_or_shortage(
+        &self,
+        entries: &mut Locked<'_>,
+        wanted: Amount,
+        held: Amount,
+    ) -> Result<Option<Shortage>> {
+        let free_space = match entries.free_space() {
+            _ if self.settings.min_free_space == 0 => Ok(u64::MAX),
+            Some(free_space) => Ok(free_space),
+            None => {
+                let dirs = entries.state().dirs.clone();
+                let measured = Locked::unlocked(entries, || self.measure_free_space(&dirs));
+                measured.inspect(|bytes| entries.set_free_space(Some(*bytes)))
+            }
+        };
+        let free_space = entries.check_open().and(free_space)?;
+        self.check_can_ever_fit(entries, wanted, held)?;
+        let shortage = self.shortage(entries, wanted, free_space);
+        if shortage.is_none() {
+            entries.reserve(wanted);
+        }
+        Ok(shortage)
+    }
+
+    fn shortage(&self, entries: &Entries, wanted: Amount, free_space: u64) -> Option<Shortage> {
+        let (state, usage, unwritten) =
+            (entries.state(), entries.usage(), entries.reserved() + wanted);
+        if let Some(limit) = self.settings.capacity {
+            let events = state.queue.len() + state.prepared_puts() + unwritten.events;
+            if events > limit {
+                return Some(Shortage::Capacity { limit, excess: events - limit });
+            }
+        }
+        if let Some(limit) = self.settings.max_bytes {
+            let bytes = usage.fixed
+                + usage.sealed
+                + state.position.offset
+                + unwritten.bytes
+                + margin(limit);
+            if bytes > limit {
+                return Some(Shortage::MaxBytes { limit, excess: bytes - limit });
+            }
+        }
+        let is_disk_low = free_space.saturating_sub(unwritten.bytes) < self.settings.min_free_space;
+        (is_disk_low || !usage.is_reserve_whole).then_some(Shortage::Disk)
+    }
+
+    /// The most that one transaction, or all open ones together, could hold in a drained channel.
+    fn room_when_drained(&self, entries: &Entries) -> Amount {
+        let overhead = entries.usage().fixed + self.settings.file_limit();
+        let bytes =
+            self.settings.max_bytes.map(|max| max.saturating_sub(overhead + 2 * margin(max)));
+        Amount {
+            events: self.settings.capacity.unwrap_or(u64::MAX),
+            bytes: bytes.unwrap_or(u64::MAX),
+        }
+    }
+
+    fn check_can_ever_fit(&self, entries: &Entries, wanted: Amount, held: Amount) -> Result<()> {
+        let most = self.room_when_drained(entries);
+        if held.events + wanted.events > most.events {
+            return Err(Error::TransactionFull { limit: Limit::new("capacity", most.events) });
+        }
+        let limit = Limit::new("max-bytes", self.settings.max_bytes.unwrap_or(u64::MAX));
+        if wanted.events == 1 && wanted.bytes > most.bytes {
+            return Err(Error::EventTooLarge { size: wanted.bytes, limit });
+        }
+        if held.bytes + wanted.bytes > most.bytes {
+            return Err(Error::TransactionFull { limit });
+        }
+        Ok(())
+    }
+
+    /// Under `drop-oldest`, drops what stands in the way. True if anything was dropped.
+    fn drop_for(
+        &self,
+        entries: &mut Locked<'_>,
+        shortage: Shortage,
+        error: &Error,
+    ) -> Result<bool> {
+        if self.settings.when_full != WhenFull::DropOldest || !matches!(error, Error::Full { .. }) {
+            return Ok(false);
+        }
+        let (ids, count) = match shortage {
+            Shortage::Capacity { excess, .. } if excess <= entries.available() => {
+                (0..u64::MAX, excess)
+            }
+            Shortage::Capacity { .. } => return Ok(false),
+            Shortage::MaxBytes { excess, .. } => {
+                (self.run_worth_dropping(entries, excess), u64::MAX)
+            }
+            Shortage::Disk => (self.run_worth_dropping(entries, 1), u64::MAX),
+        };
+        if ids.is_empty() {
+            return Ok(false);
+        }
+        // The put's own commit syncs the record. If another thread gets to the events first, then
+        // things have changed just as well.
+        let dropped = Locked::unlocked(entries, || self.takers.drop_within(ids, count, false));
+        dropped.map(|_| true).map_err(Error::outside_commit)
+    }
+
+    /// Space comes back only a whole file at a time. Gives the oldest run in files that no
+    /// transaction holds, if dropping all such runs would free `excess` bytes, and else no ids.
+    fn run_worth_dropping(&self, entries: &Entries, excess: u64) -> Range<u64> {
+        let state = entries.state();
+        let in_takes = entries.claimed().ranges().flat_map(|ids| state.queue.overlapping(ids));
+        let in_puts = state.prepared.iter().flat_map(|prepared| &prepared.extents);
+        let mut held: BTreeSet<u64> = in_takes.flat_map(Run::files).collect();
+        held.extend(in_puts.map(|extent| extent.position.file));
+        held.extend(entries.pinned_files());
+
+        let droppable =
+            || state.queue.runs().filter(|run| run.files().any(|file| !held.contains(&file)));
+        let freed: BTreeSet<u64> = droppable().flat_map(Run::files).collect();
+        let would_suffice = self.sealed_bytes(entries, freed.difference(&held).copied()) >= excess;
+        droppable().next().filter(|_| would_suffice).map_or(0..0, |run| run.ids.clone())
+    }
+
+    /// What those of `files` that are no longer written count for under `max-bytes`.
+    fn sealed_bytes(&self, entries: &Entries, files: impl Iterator<Item = u64>) -> u64 {
+        let sealed = files.filter(|file| *file < entries.state().position.file);
+        sealed.filter_map(|file| self.files.get(file)).map(|file| footprint(file.len)).sum()
+    }
+
+    fn measure_free_space(&self, dirs: &[DataDir]) -> Result<u64> {
+        let measure =
+            |dir: &Path| self.files.disk().free_space(dir).at("measure the free space in", dir);
+        let (home, mut in_use) = (self.files.home(), dirs.iter().filter(|dir| !dir.retired));
+        in_use.try_fold(measure(home)?, |most, dir| Ok(most.max(measure(&home.join(&dir.path))?)))
+    }
+
+    fn error_for(&self, shortage: Shortage) -> Error {
+        match shortage {
+            Shortage::Capacity { limit, .. } => {
+                Error::Full { limit: Limit::new("capacity", limit) }
+            }
+            Shortage::MaxBytes { limit, .. } => {
+                Error::Full { limit: Limit::new("max-bytes", limit) }
+            }
+            Shortage::Disk => Error::DiskFull { path: self.files.home().to_owned() },
+        }
+    }
+
+    /// Names the transactions that keep the channel full, where "take events" would be no help.
+    fn with_holders(&self, entries: &Entries, own_events: u64, mut error: Error) -> Error {
+        let (state, available) = (entries.state(), entries.available());
+        if let Error::Full { limit } = &mut error
+            && (available == 0 || self.settings.when_full == WhenFull::DropOldest)
+        {
+            let not_prepared = state.queue.unclaimed(&state.prepared_takes());
+            limit.held_by = Holders {
+                open_takes: not_prepared > available,
+                open_puts: entries.reserved().events > own_events,
+                prepared: not_prepared < state.queue.len() || state.prepared_puts() > 0,
+            };
+        }
+        error
+    }
+}
+
+/// Left free under `max-bytes` for what reserves nothing: takes, snapshots and rounding.
+fn margin(max_bytes: u64) -> u64 {
+    max_bytes / 32
+}

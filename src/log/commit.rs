@@ -1,0 +1,86 @@
+//! The way into the log. Requests gather in a group; its leader appends them, and then does whatever
+//! maintenance that has made due.
+
+use std::sync::Arc;
+
+use super::format::record::Verdict;
+use super::ledger::Ledger;
+use super::maintenance::Maintenance;
+use super::write::appender::Appender;
+use super::write::group::{GroupCommit, Ticket};
+use super::write::request::{Appended, Request, Submission};
+use crate::sync::thread;
+use crate::{Error, Result};
+
+pub(crate) struct Committer {
+    group: GroupCommit<Submission>,
+    maintenance: Arc<Maintenance>,
+    appender: Arc<Appender>,
+    ledger: Arc<Ledger>,
+}
+
+impl Committer {
+    pub fn new(
+        maintenance: &Arc<Maintenance>,
+        appender: &Arc<Appender>,
+        ledger: &Arc<Ledger>,
+    ) -> Self {
+        Self {
+            group: GroupCommit::new(),
+            maintenance: maintenance.clone(),
+            appender: appender.clone(),
+            ledger: ledger.clone(),
+        }
+    }
+
+    pub fn commit(&self, request: Request) -> Result<Appended> {
+        self.commit_and_return(request).1
+    }
+
+    /// Gives the request back, for another try or for the sake of its buffer.
+    pub fn commit_and_return(&self, request: Request) -> (Request, Result<Appended>) {
+        self.group.submit(Submission::new(request, false), &|group| self.lead(group)).finish()
+    }
+
+    /// Commits without waiting. If that fails, the request's reservation and claims are given back.
+    pub fn commit_detached(self: &Arc<Self>, request: Request) -> Ticket<Submission> {
+        let (ticket, needs_thread) = self.group.submit_detached(Submission::new(request, true));
+        if needs_thread {
+            let this = self.clone();
+            let serve = move || this.group.lead_detached(&|group| this.lead(group), true);
+            if thread::Builder::new().name("channel-commit".into()).spawn(serve).is_err() {
+                self.group.lead_detached(&|group| self.lead(group), false);
+            }
+        }
+        ticket
+    }
+
+    /// Lets the group that is under way finish. The ledger must refuse callers by now.
+    pub fn stop(&self) {
+        self.group.stop();
+        self.appender.between_groups(|| ());
+    }
+
+    /// Appends the close record, in a group of its own.
+    pub fn record_close(&self) -> Result<()> {
+        let mut group = [Submission::new(Request::new(Verdict::Close { next_id: 0 }, true), false)];
+        self.lead(&mut group);
+        let [close] = group;
+        close.finish().1.map(drop)
+    }
+
+    /// True if the group was synced.
+    fn lead(&self, group: &mut [Submission]) -> bool {
+        let led = self.ledger.fail_on_panic(|| {
+            let has_synced = self.appender.append(group);
+            self.maintenance.after_group();
+            has_synced
+        });
+        led.unwrap_or_else(|panic| {
+            let error = Error::CommitUnknown { cause: panic.into() };
+            let unanswered = group.iter_mut().filter(|submission| submission.outcome.is_none());
+            unanswered.for_each(|submission| self.appender.refuse(submission, error.clone()));
+            false
+        })
+    }
+}

@@ -1,0 +1,100 @@
+//! The data file that frames are appended to.
+
+use std::io::ErrorKind;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::index::DataFiles;
+use super::space::Space;
+use crate::disk::{Disk, DiskFile};
+use crate::error::IoContext;
+use crate::log::format::frame::{LONG_FRAME, SEAL_ROOM, is_at_start};
+use crate::{Error, Result};
+
+/// Files grow by their own size, within these bounds.
+const MIN_STEP: u64 = 64 << 10;
+const MAX_STEP: u64 = 8 << 20;
+
+/// How much more than it needs a file is given, if it or its predecessor has reached `len`.
+pub(super) fn growth_step(len: u64) -> u64 {
+    len.clamp(MIN_STEP, MAX_STEP)
+}
+
+pub(crate) struct ActiveFile {
+    number: u64,
+    handle: Arc<dyn DiskFile>,
+    layout: Layout,
+    /// This file and the anchor, each with the id that its path must go on leading to.
+    expected: Vec<(PathBuf, Option<(u64, u64)>)>,
+}
+
+/// Offsets in the active file.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Layout {
+    /// Where its frames start.
+    pub frames_start: u64,
+    /// Its blocks had been written, with anything, up to here when it became the active file.
+    pub written_before: u64,
+    /// Space is set aside up to here.
+    pub allocated: u64,
+    /// It rotates here.
+    pub limit: u64,
+}
+
+impl ActiveFile {
+    pub fn new(
+        files: &DataFiles,
+        number: u64,
+        handle: Arc<dyn DiskFile>,
+        layout: Layout,
+    ) -> Result<Self> {
+        let anchor = files.anchor(number).filter(|anchor| *anchor != number);
+        let paths = anchor.into_iter().chain([number]).map(|file| files.path(file));
+        let expected =
+            paths.map(|path| files.disk().file_id(&path).at("find", &path).map(|id| (path, id)));
+        Ok(Self { number, handle, layout, expected: expected.collect::<Result<_>>()? })
+    }
+
+    pub fn handle(&self) -> &dyn DiskFile {
+        &*self.handle
+    }
+
+    pub fn layout(&self) -> Layout {
+        self.layout
+    }
+
+    /// Whether a frame of `len` bytes may go at `tail`. One that is too large for any file goes at
+    /// the start of a file, and makes that larger.
+    pub fn admits(&self, tail: u64, len: u64) -> bool {
+        let is_ordinary = tail + len + SEAL_ROOM <= self.layout.limit && len <= LONG_FRAME;
+        is_ordinary || is_at_start(tail, self.layout.frames_start)
+    }
+
+    /// Sets space aside up to `needed` at least.
+    pub(super) fn grow(&mut self, space: &mut Space, needed: u64) -> Result<()> {
+        let wanted = (needed + growth_step(self.layout.allocated)).min(self.layout.limit);
+        self.layout.allocated = space.grow(self.number, &*self.handle, needed, wanted)?;
+        Ok(())
+    }
+
+    /// Gives back the space beyond `tail` and a seal. While the reserve has a gap the file keeps its
+    /// size, because it may have to fill that gap later.
+    pub(super) fn trim(&mut self, space: &mut Space, tail: u64) -> Result<()> {
+        if space.is_reserve_whole() {
+            self.layout.allocated = space.trim(self.number, &*self.handle, tail + SEAL_ROOM)?;
+        }
+        Ok(())
+    }
+
+    /// Checks that an open would find what is written here. Writing to a deleted file succeeds, so
+    /// this comes before every acknowledgement.
+    pub fn check_in_place(&self, disk: &dyn Disk) -> Result<()> {
+        self.expected.iter().try_for_each(|(path, id)| match disk.file_id(path) {
+            Ok(found) if found == *id => Ok(()),
+            Err(cause) if cause.kind() != ErrorKind::NotFound => {
+                Err(Error::io("find", path, cause))
+            }
+            _ => Err(Error::Moved { path: path.clone() }),
+        })
+    }
+}

@@ -1,0 +1,140 @@
+//! A channel's directory: the names in it, who may use it, and how it comes to be.
+
+use std::ffi::OsStr;
+use std::io::{ErrorKind, IoSlice};
+use std::path::Path;
+use std::time::Duration;
+
+use crate::disk::{DirEntry, DirLock, Disk, LockMode, OpenMode};
+use crate::error::IoContext;
+use crate::settings::SETTINGS_FILE;
+use crate::sync::thread;
+use crate::{Error, Result};
+
+pub(crate) const CHECKPOINT: &str = "checkpoint";
+pub(crate) const SPARE: &str = "spare-log";
+pub(crate) const RESERVE: [&str; 2] = ["reserve-1", "reserve-2"];
+pub(crate) const QUARANTINE: &str = "quarantine";
+const PID: &str = "pid";
+
+pub(crate) fn data_file_name(number: u64) -> String {
+    format!("log-{number:08}")
+}
+
+pub(crate) fn data_file_number(name: &OsStr) -> Option<u64> {
+    let digits = name.to_str()?.strip_prefix("log-")?;
+    let number = digits.parse().ok().filter(|number| (1..1 << 62).contains(number));
+    number.filter(|_| digits.bytes().all(|byte| byte.is_ascii_digit()))
+}
+
+/// Whether an entry shows that a channel was once created here.
+pub(crate) fn is_sign_of_channel(entry: &DirEntry) -> bool {
+    data_file_number(&entry.name).is_some() || is_reserve(entry)
+}
+
+/// The reserve is made only once the first data file is durable.
+pub(crate) fn is_reserve(entry: &DirEntry) -> bool {
+    RESERVE.iter().any(|name| entry.name == *name)
+}
+
+/// The first entry that rules out starting a channel here. A spare is left by a creation that
+/// was cut short.
+pub(crate) fn first_unrelated_entry(entries: &[DirEntry]) -> Option<&DirEntry> {
+    let is_expected =
+        |entry: &DirEntry| [SETTINGS_FILE, "lost+found", SPARE].iter().any(|n| entry.name == *n);
+    entries.iter().filter(|entry| !is_expected(entry)).min()
+}
+
+pub(crate) fn not_a_channel(dir: &Path, unrelated: Option<&DirEntry>) -> Error {
+    let reason = match unrelated {
+        Some(entry) => format!("it holds {:?}. Name a channel, or an empty directory", entry.name),
+        None => "nothing has been put there yet. Check the path, or put events first".to_owned(),
+    };
+    Error::NotAChannel { dir: dir.to_owned(), reason }
+}
+
+/// Says plainly that a path is no directory, where a system call only says "not found".
+fn explain<T>(result: std::io::Result<T>, action: &'static str, dir: &Path) -> Result<T> {
+    let reason = match result.as_ref().map_err(std::io::Error::kind) {
+        Err(ErrorKind::NotFound) => "it does not exist. Check the path, or put events first",
+        Err(ErrorKind::NotADirectory) => "it is a file. Name a directory",
+        _ => return result.at(action, dir),
+    };
+    Err(Error::NotAChannel { dir: dir.to_owned(), reason: reason.to_owned() })
+}
+
+pub(crate) fn list(disk: &dyn Disk, dir: &Path) -> Result<Vec<DirEntry>> {
+    explain(disk.list(dir), "list", dir)
+}
+
+/// Creates `dir` and its missing ancestors. [`sync_ancestors`] makes that durable.
+pub(crate) fn create(disk: &dyn Disk, dir: &Path) -> Result<()> {
+    let mut created = disk.create_dir(dir);
+    if created.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound)
+        && let Some(parent) = dir.parent().filter(|parent| !parent.as_os_str().is_empty())
+    {
+        create(disk, parent)?;
+        created = disk.create_dir(dir);
+    }
+    match created {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
+        created => created.at("create", dir),
+    }
+}
+
+/// Whoever made the path may not have synced it, and a lost name would lose the whole channel.
+pub(crate) fn sync_ancestors(disk: &dyn Disk, dir: &Path) -> Result<()> {
+    for ancestor in dir.ancestors().skip(1) {
+        let ancestor = if ancestor.as_os_str().is_empty() { Path::new(".") } else { ancestor };
+        let synced = disk.sync_dir(ancestor);
+        match synced.as_ref().map_err(std::io::Error::kind) {
+            // Not ours to read, or on a file system that takes no writes: we made nothing in it.
+            Err(ErrorKind::PermissionDenied | ErrorKind::InvalidInput) => {}
+            Err(ErrorKind::ReadOnlyFilesystem | ErrorKind::Unsupported) => {}
+            _ => synced.at("sync", ancestor)?,
+        }
+    }
+    Ok(())
+}
+
+/// Locks `dir`, allowing a moment for an owner that is just exiting or a `status` that is probing.
+pub(crate) fn lock(disk: &dyn Disk, dir: &Path, mode: LockMode) -> Result<DirLock> {
+    for pause_ms in [0, 1, 2, 4, 8, 16, 32, 64] {
+        if pause_ms > 0 {
+            thread::sleep(Duration::from_millis(pause_ms));
+        }
+        if let Some(lock) = try_lock(disk, dir, mode)? {
+            return Ok(lock);
+        }
+    }
+    Err(Error::Locked { dir: dir.to_owned(), pid: owner_pid(disk, dir) })
+}
+
+pub(crate) fn try_lock(disk: &dyn Disk, dir: &Path, mode: LockMode) -> Result<Option<DirLock>> {
+    match disk.lock(dir, mode) {
+        Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(None),
+        locked => explain(locked, "lock", dir).map(Some),
+    }
+}
+
+pub(crate) fn owner_pid(disk: &dyn Disk, dir: &Path) -> Option<u32> {
+    read_note(disk, &dir.join(PID))?.parse().ok()
+}
+
+/// Only error messages depend on the pid, so a failure to record it does no harm. The width is
+/// fixed so that it is always overwritten in place, on a full disk too.
+pub(crate) fn record_pid(disk: &dyn Disk, dir: &Path, pid: Option<u32>) {
+    let text = pid.map_or_else(String::new, |pid| pid.to_string());
+    let _ = write_note(disk, &dir.join(PID), &format!("{text:<10}"));
+}
+
+fn read_note(disk: &dyn Disk, path: &Path) -> Option<String> {
+    let mut buffer = [0; 64];
+    let len = disk.open(path, OpenMode::Read).ok()?.read_full_at(&mut buffer, 0).ok()?;
+    Some(str::from_utf8(&buffer[..len]).ok()?.lines().next()?.trim().to_owned())
+}
+
+fn write_note(disk: &dyn Disk, path: &Path, text: &str) -> std::io::Result<()> {
+    let line = format!("{text}\n");
+    disk.open(path, OpenMode::Create)?.write_all_at(&mut [IoSlice::new(line.as_bytes())], 0)
+}

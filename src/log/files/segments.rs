@@ -1,0 +1,304 @@
+//! The life of the data files: growing the active one, starting the next, and reclaiming the drained.
+
+use std::io::IoSlice;
+use std::sync::Arc;
+
+use super::active::{ActiveFile, Layout, growth_step};
+use super::index::{DataFile, DataFiles};
+use super::space::{Need, Space};
+use super::syncer::Syncer;
+use crate::Result;
+use crate::disk::DiskFile;
+use crate::error::IoContext;
+use crate::log::format::Position;
+use crate::log::format::frame::{FrameHeader, SEAL_ROOM, SECTOR_LEN, Section};
+use crate::log::format::record::{Records, Verdict};
+use crate::log::ledger::Ledger;
+use crate::log::schedule::Schedule;
+use crate::log::state::{State, snapshot};
+use crate::settings::Settings;
+use crate::sync::{Mutex, Rank};
+
+/// Unused space that a finished file may keep, since giving it back costs a system call.
+const SLACK: u64 = 64 << 10;
+
+/// Why the log needs room.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// For events. They never go in a reserve file, because they would keep it from being reused.
+    Fill,
+    /// For records that remove events or change nothing. They may use the reserve.
+    Drain,
+    /// As `Drain`, and the file must be in the channel's own directory.
+    Anchor,
+}
+
+pub(crate) struct Segments {
+    /// Held for a whole reclaim, whose slow removals must not keep `space` from a commit.
+    reclaiming: Mutex<()>,
+    space: Mutex<Space>,
+    settings: Arc<Settings>,
+    files: Arc<DataFiles>,
+    syncer: Arc<Syncer>,
+    ledger: Arc<Ledger>,
+    schedule: Arc<Schedule>,
+}
+
+impl Segments {
+    pub fn new(
+        space: Space,
+        settings: &Arc<Settings>,
+        files: &Arc<DataFiles>,
+        syncer: &Arc<Syncer>,
+        ledger: &Arc<Ledger>,
+        schedule: &Arc<Schedule>,
+    ) -> Self {
+        let (reclaiming, space) =
+            (Mutex::ranked(Rank::Reclaiming, ()), Mutex::ranked(Rank::Space, space));
+        Self {
+            reclaiming,
+            space,
+            settings: settings.clone(),
+            files: files.clone(),
+            syncer: syncer.clone(),
+            ledger: ledger.clone(),
+            schedule: schedule.clone(),
+        }
+    }
+
+    /// Whether a frame of `len` bytes goes at `tail` in the active file, which is grown if need be.
+    pub fn fit(&self, active: &mut ActiveFile, tail: u64, len: u64) -> Result<bool> {
+        let needed = tail + len + SEAL_ROOM;
+        if !active.admits(tail, len) {
+            return Ok(false);
+        }
+        if needed <= active.layout().allocated {
+            return Ok(true);
+        }
+        match self.with_space_reclaiming(|space, _| active.grow(space, needed)) {
+            Err(error) if error.is_full() || error.is_file_too_large() => Ok(false),
+            grown => grown.map(|()| true),
+        }
+    }
+
+    /// Goes on in a new file, with room for a frame of `len` bytes.
+    pub fn roll(&self, active: &mut Option<ActiveFile>, len: u64, purpose: Purpose) -> Result<()> {
+        self.syncer.sync()?;
+        active.iter().try_for_each(|active| self.check_in_place(active))?;
+        let mut state = self.ledger.lock().state().clone();
+        let tail = state.position.offset;
+        state.predecessor = active.as_ref().map(|_| state.position);
+        // Where files are large enough to afford it, one bad page spares the other copy.
+        let alignment = if self.settings.file_limit() >= 64 << 10 { 4096 } else { SECTOR_LEN };
+        let number = self.space.lock().next_number();
+        let snapshots = snapshot::encode_file_start(&state, number, alignment);
+
+        let snapshots_len = snapshots.len() as u64;
+        let needed = snapshots_len + len + SEAL_ROOM;
+        let step = growth_step(if purpose == Purpose::Fill { tail } else { 0 });
+        let wanted = (needed + step).min(self.limit_after(snapshots_len));
+        self.with_space_reclaiming(|space, is_last_try| {
+            space.expect_snapshots(snapshots_len);
+            if let Some(old) =
+                active.as_mut().filter(|old| old.layout().allocated > tail + SEAL_ROOM + SLACK)
+            {
+                old.trim(space, tail)?;
+            }
+            let (at_home, may_use_reserve) =
+                (purpose == Purpose::Anchor, is_last_try && purpose != Purpose::Fill);
+            let need = Need { needed, wanted, at_home, may_use_reserve };
+            self.start_file(space, active, &state, &snapshots, need)
+        })?;
+        self.schedule.request_reclaim();
+        Ok(())
+    }
+
+    /// Recovery relies on this order: a file gets its name only once its snapshot is durable, and
+    /// its first frame only once its predecessor's seal says that it exists.
+    fn start_file(
+        &self,
+        space: &mut Space,
+        active: &mut Option<ActiveFile>,
+        state: &State,
+        snapshots: &[u8],
+        need: Need,
+    ) -> Result<()> {
+        let fail = |error| self.ledger.fail(error);
+        let (number, blank) = (space.next_number(), space.blank(need)?);
+        blank
+            .handle
+            .write_all_at(&mut [IoSlice::new(snapshots)], 0)
+            .at("write", &blank.file.path)?;
+        self.syncer.sync_file(&*blank.handle, &blank.file.path)?;
+        let file = space
+            .name_next(&blank)
+            .map_err(|error| if error.is_full() { error } else { fail(error) })?;
+        self.syncer.sync_dir(file.dir())?;
+        if let Some(old) = active {
+            self.seal(old.handle(), state, number).map_err(fail)?;
+        }
+
+        let start = Position { file: number, offset: snapshots.len() as u64 };
+        let layout = Layout {
+            frames_start: start.offset,
+            written_before: blank.written,
+            allocated: file.len,
+            limit: self.limit_after(start.offset),
+        };
+        *active =
+            Some(ActiveFile::new(&self.files, number, blank.handle.clone(), layout).map_err(fail)?);
+        self.syncer.switch_to(blank.handle, start, state.predecessor);
+        self.schedule.note_new_file();
+        Ok(())
+    }
+
+    /// Ends the predecessor of the file `next_file`, whose snapshot is `state`.
+    pub fn seal(&self, file: &dyn DiskFile, state: &State, next_file: u64) -> Result<()> {
+        let Some(position) = state.predecessor else { return Ok(()) };
+        let mut records = Vec::new();
+        Records::from(Verdict::Seal { next_id: state.next_id, next_file }).encode(&mut records);
+        let header = FrameHeader {
+            position,
+            epoch: state.epoch,
+            synced: position.offset,
+            records: Section::of(&records),
+            events: Section::of(&[]),
+        };
+        let mut frame = Vec::new();
+        header.encode(state.channel.salt(), &mut frame);
+        frame.extend(records);
+        let path = self.files.path(position.file);
+        file.write_all_at(&mut [IoSlice::new(&frame)], position.offset).at("write", &path)?;
+        self.syncer.sync_file(file, &path)
+    }
+
+    /// The size at which a file rotates, if its snapshots take this much of it.
+    pub fn limit_after(&self, snapshots_len: u64) -> u64 {
+        // Under `max-bytes`, small files would spend most of it on snapshots and on rounding to
+        // blocks. So they grow with the backlog until that is a small share, or until one of them
+        // would no longer fit in the margin that puts leave.
+        let backlog = self.ledger.lock().usage().sealed;
+        let economical = (64 * (snapshots_len + 8192)).min(backlog / 4);
+        let economical = self.settings.max_bytes.map_or(0, |max| economical.min(max / 32));
+        // In any case a file must not fill with snapshots alone.
+        self.settings.file_limit().max(economical).max(2 * snapshots_len)
+    }
+
+    /// Fails the log if the active file has been removed or replaced.
+    pub fn check_in_place(&self, active: &ActiveFile) -> Result<()> {
+        active.check_in_place(self.files.disk()).map_err(|error| self.ledger.fail(error))
+    }
+
+    /// Gives back the space that is set aside in the active file.
+    pub fn trim(&self, active: &mut ActiveFile) -> Result<()> {
+        let tail = self.ledger.lock().state().position.offset;
+        self.with_space(|space| active.trim(space, tail))
+    }
+
+    /// Recycles or removes every file before the active one that holds no needed event.
+    ///
+    /// The active file's snapshot may still name such a file. That is safe, because replay reads no
+    /// events, and the takes that follow the snapshot release the file again. So those takes only
+    /// have to be durable first.
+    pub fn reclaim(&self) -> Result<()> {
+        let _one_at_a_time = self.reclaiming.lock();
+        let (needed, active) = {
+            let entries = self.ledger.lock();
+            entries.check_writable()?;
+            (entries.needed_files(), entries.state().position.file)
+        };
+        let (mut drained, anchor) = (self.files.all(), self.files.anchor(active));
+        drained.retain(|(number, _)| {
+            *number < active && !needed.contains(number) && Some(*number) != anchor
+        });
+        if !drained.is_empty() {
+            self.syncer.sync()?;
+        }
+        for (number, _) in drained {
+            if let Some(file) = self.with_space(|space| space.retire(number))? {
+                let removed = self.files.delete(&file.path);
+                self.with_space(|space| {
+                    space.removed(number, file, removed.is_ok());
+                    removed
+                })?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The active file and the anchor are not reclaimed even when they are drained. If one of them
+    /// holds space that is wanted, says what kind of rotation would release it. `blocked` is the size
+    /// of a put that is waiting for room.
+    pub fn reason_to_roll(&self, blocked: Option<u64>) -> Result<Option<Purpose>> {
+        let wanted = blocked.unwrap_or(0);
+        self.with_space(|space| {
+            space.drop_spare_if_tight(wanted)?;
+            let (needed, active) = {
+                let entries = self.ledger.lock();
+                (entries.needed_files(), entries.state().position.file)
+            };
+            // A new file starts smaller than this, so one rotation never calls for another.
+            let is_large = |file: &DataFile| file.len > 2 * space.reserve_len() + (128 << 10);
+            let drained = |number| {
+                self.files.get(number).filter(|file| !needed.contains(&number) && is_large(file))
+            };
+            if let Some(anchor) =
+                self.files.anchor(active).filter(|anchor| *anchor != active).and_then(drained)
+                && (blocked.is_some() || space.is_tight(anchor.dir(), 0)?)
+            {
+                return Ok(Some(Purpose::Anchor));
+            }
+            match drained(active) {
+                Some(file) if space.is_tight(file.dir(), wanted)? => Ok(Some(Purpose::Drain)),
+                _ => Ok(None),
+            }
+        })
+    }
+
+    pub fn restore_reserve(&self) -> Result<()> {
+        self.with_space_reclaiming(|space, _| space.restore_reserve(&self.syncer))
+    }
+
+    /// Sizes the reserve for a file whose snapshots take `len` bytes.
+    pub fn expect_snapshots(&self, len: u64) -> Result<()> {
+        self.with_space(|space| {
+            space.expect_snapshots(len);
+            Ok(())
+        })
+    }
+
+    pub fn drop_spare_if_tight(&self, wanted: u64) -> Result<()> {
+        self.with_space(|space| space.drop_spare_if_tight(wanted))
+    }
+
+    /// Waits for work that is under way. The ledger must refuse any more by now.
+    pub fn close(&self) {
+        drop((self.reclaiming.lock(), self.space.lock()));
+        self.syncer.close();
+        self.files.close_descriptor();
+    }
+
+    /// Changes what is on disk, and tells the ledger how much space that leaves in use.
+    fn with_space<T>(&self, change: impl FnOnce(&mut Space) -> Result<T>) -> Result<T> {
+        let mut space = self.space.lock();
+        self.ledger.lock().check_writable()?;
+        let result = change(&mut space);
+        let active = self.ledger.lock().state().position.file;
+        self.ledger.set_usage(space.usage(active));
+        result
+    }
+
+    /// If `change` lacks room, reclaims and tries once more. `change` is told which try is the last.
+    fn with_space_reclaiming(
+        &self,
+        mut change: impl FnMut(&mut Space, bool) -> Result<()>,
+    ) -> Result<()> {
+        match self.with_space(|space| change(space, false)) {
+            Err(error) if error.is_full() => {
+                self.reclaim()?;
+                self.with_space(|space| change(space, true))
+            }
+            outcome => outcome,
+        }
+    }
+}

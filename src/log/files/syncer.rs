@@ -1,0 +1,85 @@
+//! The one place that syncs an open log's files.
+//!
+//! After a failed sync the kernel may have dropped the data, and would report success the next
+//! time. So a sync is never retried, and any that fails, fails the log.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::index::DataFiles;
+use crate::disk::DiskFile;
+use crate::log::format::Position;
+use crate::log::ledger::Ledger;
+use crate::sync::{Mutex, Rank};
+use crate::{Error, Result};
+
+pub(crate) struct Syncer {
+    /// The file that the log ends in. It stays locked during its sync: of two syncs of one file at
+    /// once, only one would learn of a failure.
+    last_file: Mutex<Option<Arc<dyn DiskFile>>>,
+    files: Arc<DataFiles>,
+    ledger: Arc<Ledger>,
+}
+
+impl Syncer {
+    pub fn new(files: Arc<DataFiles>, ledger: Arc<Ledger>) -> Self {
+        Self { last_file: Mutex::ranked(Rank::Syncer, None), files, ledger }
+    }
+
+    /// Makes everything that the state shows durable.
+    pub fn sync(&self) -> Result<()> {
+        let end = self.ledger.lock().state().position;
+        self.sync_through(end)
+    }
+
+    /// Makes the log durable up to `end`, as far as which it has been written.
+    pub fn sync_through(&self, end: Position) -> Result<()> {
+        let last_file = self.last_file.lock();
+        let entries = self.ledger.lock();
+        entries.check_writable()?;
+        let Some(file) = last_file.as_ref().filter(|_| entries.synced() < end) else {
+            return Ok(());
+        };
+        drop(entries);
+        file.sync().map_err(|cause| self.fail(&self.files.path(end.file), cause))?;
+        self.ledger.lock().record_sync(end);
+        Ok(())
+    }
+
+    /// Syncs a file that commits are not being appended to.
+    pub fn sync_file(&self, file: &dyn DiskFile, path: &Path) -> Result<()> {
+        file.sync().map_err(|cause| self.fail(path, cause))
+    }
+
+    pub fn sync_dir(&self, dir: &Path) -> Result<()> {
+        self.files.disk().sync_dir(dir).map_err(|cause| self.fail(dir, cause))
+    }
+
+    /// Goes on in the file that replay ended in.
+    pub fn resume_in(&self, file: Arc<dyn DiskFile>) {
+        *self.last_file.lock() = Some(file);
+    }
+
+    /// Goes on in a new file. The ledger moves in the same step, so that no sync of the old file is
+    /// ever counted for the new one.
+    pub fn switch_to(
+        &self,
+        file: Arc<dyn DiskFile>,
+        start: Position,
+        predecessor: Option<Position>,
+    ) {
+        let mut last_file = self.last_file.lock();
+        *last_file = Some(file);
+        self.ledger.lock().start_file(start, predecessor);
+    }
+
+    /// Waits for a sync that is under way, and lets go of the file.
+    pub fn close(&self) {
+        *self.last_file.lock() = None;
+    }
+
+    fn fail(&self, path: &Path, cause: io::Error) -> Error {
+        self.ledger.fail(Error::failed_sync(path, cause))
+    }
+}

@@ -1,0 +1,161 @@
+//! Pins the format to the examples in `docs/format.md`. If a test here fails, either the change is
+//! wrong or the format needs a new version.
+
+use crate::log::format::Position;
+use crate::log::format::events::EventEncoder;
+use crate::log::format::frame::{FrameHeader, HEADER_LEN, Section};
+use crate::log::format::packing::{KeyId, Packing, Value};
+use crate::log::format::record::{
+    CursorChange, DiscardReason, Extent, Label, Put, Records, Taken, Verdict,
+};
+use crate::log::state::queue::{FlumeEventQueue, Run};
+use crate::log::state::snapshot::{self, Decoded};
+use crate::log::state::{ChannelId, DataDir, PreparedTx, State};
+use crate::{Event, Totals};
+
+const KEY: KeyId = KeyId([0xee; 8]);
+const TIME_MS: u64 = 1_700_000_000_000;
+
+/// The bytes of the docs' example `name`: on each line, the hexadecimal before the `#`.
+fn documented(name: &str) -> Vec<u8> {
+    let page = include_str!("../../docs/format.md");
+    let block =
+        page.split(&format!("```text\n# {name}\n")).nth(1).unwrap().split("```").next().unwrap();
+    let digits = block.lines().flat_map(|line| line.split('#').next().unwrap().split_whitespace());
+    digits.map(|pair| u8::from_str_radix(pair, 16).unwrap()).collect()
+}
+
+fn assert_documented(name: &str, bytes: &[u8]) {
+    assert!(documented(name) == bytes, "{name} is now {bytes:02x?}");
+}
+
+fn channel() -> ChannelId {
+    ChannelId(std::array::from_fn(|index| index as u8))
+}
+
+fn at(file: u64, offset: u64) -> Position {
+    Position { file, offset }
+}
+
+fn plain(text: &'static str) -> Value {
+    Value { key: None, bytes: text.into() }
+}
+
+fn label() -> Label {
+    Label { xid: "x".into(), owner: "o".into(), destination: plain("d") }
+}
+
+#[test]
+fn a_frame_is_as_documented() {
+    let salt = 0x4433_2211;
+    let mut events = EventEncoder::new(Vec::new(), Some(salt));
+    events.push(&Event::new("hi"));
+    events.push(&Event::new("yo").with_header("k", "v"));
+    let commit = Verdict::Commit { tx: 0, time_ms: TIME_MS, first_id: 1, extents: Vec::new() };
+    let mut records = Vec::new();
+    let put = Put { count: events.count, packing: Packing::Plain { salt } };
+    Records { put: Some(put), ..commit.into() }.encode(&mut records);
+    let header = FrameHeader {
+        position: at(1, 8232),
+        epoch: 0xa1b2_c3d4,
+        synced: 8232,
+        records: Section::of(&records),
+        events: Section::of(&events.bytes),
+    };
+    let mut frame = Vec::new();
+    header.encode(channel().salt(), &mut frame);
+    assert_eq!(frame.len() as u64, HEADER_LEN);
+    assert_eq!(FrameHeader::decode(&frame, header.position, channel().salt()), Some(header));
+    assert_documented("a frame", &[frame, records, events.bytes].concat());
+}
+
+#[test]
+fn every_other_record_is_as_documented() {
+    let takes = vec![Taken { ids: 5..8, resume: at(2, 100) }];
+    let cursors =
+        [Some(plain("v")), None].map(|value| CursorChange { name: "c".into(), value }).to_vec();
+    let extents = vec![Extent { position: at(1, 90), count: 3, bytes: 40, key: None }];
+    let prepare = Verdict::Prepare { tx: 7, time_ms: TIME_MS, label: label(), extents };
+    let mut bytes = Vec::new();
+    for records in [
+        Records { takes: takes.clone(), cursors, ..prepare.into() },
+        Verdict::Rollback { tx: 7 }.into(),
+        Verdict::Pending { tx: 7 }.into(),
+        Records { takes, ..Verdict::Discard { reason: DiscardReason::Repaired }.into() },
+        Verdict::Open { previous_epoch: 9, next_id: 8, skip: 1 << 32 }.into(),
+        Verdict::Close { next_id: 8 }.into(),
+        Verdict::Seal { next_id: 8, next_file: 3 }.into(),
+    ] {
+        let start = bytes.len();
+        records.encode(&mut bytes);
+        assert_eq!(Records::decode(&bytes[start..]), Some(records));
+    }
+    assert_documented("other records", &bytes);
+}
+
+/// The example was made with libsodium and liblz4, from the description alone.
+#[cfg(feature = "encryption")]
+#[test]
+fn packed_events_and_values_are_as_documented() {
+    use crate::log::pack::{Key, Packer, Subject};
+
+    let (bytes, events) =
+        (documented("packed records"), bytes::Bytes::from(documented("packed events")));
+    let records = Records::decode(&bytes).unwrap();
+    let (put, value) = (records.put.unwrap(), records.cursors[0].value.as_ref().unwrap());
+    let mut encoded = Vec::new();
+    records.encode(&mut encoded);
+    assert_eq!(encoded, bytes);
+
+    let key = Key::new("k", &std::array::from_fn(|index| index as u8));
+    let packer = Packer::new("/".as_ref(), channel(), vec![key]);
+    let unpack = |put| packer.unpack(put, events.clone(), 1, true).ok().flatten();
+    assert_eq!(unpack(put).unwrap().read(1), Ok(Event::new("a".repeat(100))));
+    assert_eq!(packer.unpack_value(Subject::Cursor("c"), value).unwrap(), "v");
+
+    // None of it passes for anything else.
+    assert!(unpack(Put { count: 2, ..put }).is_none());
+    assert!(packer.unpack_value(Subject::Cursor("d"), value).is_err());
+    assert!(packer.unpack_value(Subject::Destination("c"), value).is_err());
+}
+
+#[test]
+fn a_snapshot_is_as_documented() {
+    let run = Run {
+        ids: 5..8,
+        start: at(2, 100),
+        end_offset: 120,
+        bytes: 40,
+        key: Some(KEY),
+        borrowed_files: vec![1],
+    };
+    let state = State {
+        channel: channel(),
+        position: at(2, 120),
+        predecessor: Some(at(1, 110)),
+        epoch: 9,
+        closed: true,
+        next_id: 8,
+        totals: Totals { dropped: 1, skipped: 2, repaired: 3 },
+        dirs: vec![DataDir { path: "/d".into(), retired: false }],
+        key: None,
+        key_names: [(KEY, "k".into())].into(),
+        queue: FlumeEventQueue::from_runs(vec![run]).unwrap(),
+        cursors: [("c".into(), plain("v"))].into(),
+        prepared: vec![PreparedTx {
+            tx: 7,
+            time_ms: TIME_MS,
+            label: label(),
+            extents: Vec::new(),
+            takes: vec![Taken { ids: 5..6, resume: at(2, 100) }],
+            cursors: Vec::new(),
+        }],
+    };
+    assert_documented("a checkpoint", &snapshot::encode_checkpoint(&state));
+    let decoded = snapshot::decode(&documented("a checkpoint"));
+    assert!(matches!(decoded, Decoded::Snapshot(decoded) if *decoded == state));
+
+    let start = snapshot::encode_file_start(&state, 3, 512);
+    assert_eq!((start.len(), &start[..512]), (1024, &start[512..]));
+    assert!(matches!(snapshot::decode(&start), Decoded::Snapshot(s) if s.position == at(3, 1024)));
+}

@@ -1,0 +1,122 @@
+//! Writing the checkpoint: a later snapshot than the newest data file's, to shorten replay.
+//!
+//! It is overwritten in place and never synced. Nothing depends on it: one that is stale or fails
+//! its checksum only means that replay starts earlier.
+
+use std::io::{self, IoSlice};
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::Result;
+use crate::disk::{Disk, DiskFile, OpenMode, PAGE_LEN};
+use crate::error::IoContext;
+use crate::log::files::directory::CHECKPOINT;
+use crate::log::files::index::DataFiles;
+use crate::log::files::segments::Segments;
+use crate::log::files::syncer::Syncer;
+use crate::log::format::Position;
+use crate::log::ledger::Ledger;
+use crate::log::schedule::Schedule;
+use crate::log::state::{State, snapshot};
+use crate::log::write::appender::Appender;
+use crate::sync::{Mutex, Rank};
+
+pub(crate) struct Checkpointer {
+    file: Mutex<CheckpointFile>,
+    files: Arc<DataFiles>,
+    appender: Arc<Appender>,
+    segments: Arc<Segments>,
+    syncer: Arc<Syncer>,
+    ledger: Arc<Ledger>,
+    schedule: Arc<Schedule>,
+}
+
+#[derive(Default)]
+struct CheckpointFile {
+    handle: Option<Box<dyn DiskFile>>,
+    /// That of the state which it holds.
+    position: Position,
+}
+
+impl Checkpointer {
+    pub fn new(
+        files: &Arc<DataFiles>,
+        appender: &Arc<Appender>,
+        segments: &Arc<Segments>,
+        syncer: &Arc<Syncer>,
+        ledger: &Arc<Ledger>,
+        schedule: &Arc<Schedule>,
+    ) -> Self {
+        let file = Mutex::ranked(Rank::Checkpointer, CheckpointFile::default());
+        Self {
+            file,
+            files: files.clone(),
+            appender: appender.clone(),
+            segments: segments.clone(),
+            syncer: syncer.clone(),
+            ledger: ledger.clone(),
+            schedule: schedule.clone(),
+        }
+    }
+
+    /// Syncs the log and writes a checkpoint, unless the last one is still current.
+    pub fn checkpoint(&self) -> Result<()> {
+        self.write(&mut self.file.lock())
+    }
+
+    /// For the leader of a group, which should not wait for another thread's checkpoint.
+    pub fn checkpoint_unless_busy(&self) -> Result<()> {
+        self.file.try_lock().map_or(Ok(()), |mut file| self.write(&mut file))
+    }
+
+    /// Waits for a checkpoint that is under way, and lets go of the file.
+    pub fn close(&self) {
+        *self.file.lock() = CheckpointFile::default();
+    }
+
+    fn write(&self, file: &mut CheckpointFile) -> Result<()> {
+        let copied = self.appender.between_groups(|| self.state_unless_at(file.position));
+        let Some(state) = copied? else { return Ok(()) };
+        // The checkpoint must never be ahead of what is durable.
+        self.syncer.sync()?;
+        let bytes = snapshot::encode_checkpoint(&state);
+        let len = bytes.len() as u64;
+        self.segments.expect_snapshots(2 * len.next_multiple_of(PAGE_LEN))?;
+
+        let path = self.files.home().join(CHECKPOINT);
+        let written = file.overwrite(self.files.disk(), &path, &bytes, &state).at("write", &path);
+        self.schedule.note_checkpoint_len(len);
+        self.ledger.lock().count_checkpoint(written.is_ok());
+        written
+    }
+
+    fn state_unless_at(&self, position: Position) -> Result<Option<State>> {
+        let entries = self.ledger.lock();
+        entries.check_writable()?;
+        if entries.state().position == position {
+            return Ok(None);
+        }
+        self.schedule.note_checkpoint_begun();
+        Ok(Some(entries.state().clone()))
+    }
+}
+
+impl CheckpointFile {
+    fn overwrite(
+        &mut self,
+        disk: &dyn Disk,
+        path: &Path,
+        bytes: &[u8],
+        state: &State,
+    ) -> io::Result<()> {
+        let is_first = self.handle.is_none();
+        let handle = self.handle.take().map_or_else(|| disk.open(path, OpenMode::Create), Ok)?;
+        handle.write_all_at(&mut [IoSlice::new(bytes)], 0)?;
+        // The end of an older, longer checkpoint may hold values that are not encrypted.
+        if state.key.is_some() && is_first {
+            handle.truncate(bytes.len() as u64)?;
+        }
+        (self.handle, self.position) = (Some(handle), state.position);
+        Ok(())
+    }
+}

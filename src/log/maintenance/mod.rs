@@ -1,0 +1,171 @@
+//! Work that no commit should wait for: reclaiming files, checkpoints, and syncs by time.
+
+pub(super) mod checkpointer;
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use self::checkpointer::Checkpointer;
+use super::files::segments::Segments;
+use super::files::syncer::Syncer;
+use super::ledger::Ledger;
+use super::schedule::{Due, Schedule};
+use super::write::appender::Appender;
+use crate::settings::Settings;
+use crate::sync::thread;
+use crate::wait::Deadline;
+use crate::{Error, Result, SyncPolicy};
+
+pub(crate) struct Maintenance {
+    settings: Arc<Settings>,
+    checkpointer: Checkpointer,
+    appender: Arc<Appender>,
+    segments: Arc<Segments>,
+    syncer: Arc<Syncer>,
+    ledger: Arc<Ledger>,
+    schedule: Arc<Schedule>,
+}
+
+/// Maintenance that fails loses nothing, and comes up again. If it failed the log, callers hear of
+/// that.
+pub(super) fn warn_on_error(task: &str, result: Result<()>) {
+    match result {
+        Ok(()) | Err(Error::Closed | Error::ReopenNeeded { .. }) => {}
+        Err(error) if error.is_full() => tracing::debug!("no room to {task}: {error}"),
+        Err(error) => tracing::warn!("could not {task}: {error}"),
+    }
+}
+
+impl Maintenance {
+    pub fn new(
+        checkpointer: Checkpointer,
+        settings: &Arc<Settings>,
+        appender: &Arc<Appender>,
+        segments: &Arc<Segments>,
+        syncer: &Arc<Syncer>,
+        ledger: &Arc<Ledger>,
+        schedule: &Arc<Schedule>,
+    ) -> Self {
+        Self {
+            settings: settings.clone(),
+            checkpointer,
+            appender: appender.clone(),
+            segments: segments.clone(),
+            syncer: syncer.clone(),
+            ledger: ledger.clone(),
+            schedule: schedule.clone(),
+        }
+    }
+
+    pub fn start_thread(self: &Arc<Self>) -> io::Result<()> {
+        let this = self.clone();
+        self.schedule.hand_to_thread();
+        let work = move || drop(this.ledger.fail_on_panic(|| this.run()));
+        thread::Builder::new().name("channel-upkeep".into()).spawn(work).map(drop)
+    }
+
+    pub fn stop_thread(&self) {
+        self.schedule.stop();
+    }
+
+    fn run(&self) {
+        let sync_interval = match self.settings.sync {
+            SyncPolicy::Interval(interval) => interval,
+            SyncPolicy::Commit => Duration::MAX,
+        };
+        let mut next_sync = Deadline::After(sync_interval);
+        let mut next_checkpoint = Deadline::After(self.settings.checkpoint_interval);
+        while let Some(due) =
+            self.schedule.due_for_thread(next_sync.remaining().min(next_checkpoint.remaining()))
+        {
+            if next_sync.remaining().is_zero() {
+                next_sync = Deadline::After(sync_interval).started();
+                warn_on_error("sync", self.syncer.sync());
+            }
+            let is_time = next_checkpoint.remaining().is_zero();
+            if is_time {
+                next_checkpoint = Deadline::After(self.settings.checkpoint_interval);
+                warn_on_error("give space back", self.give_space_back(None));
+            } else if due.reclaim {
+                self.reclaim();
+            }
+            if is_time || due.checkpoint {
+                warn_on_error("write a checkpoint", self.checkpoint());
+            }
+        }
+    }
+
+    /// Runs in the leader of a group, once that holds no lock.
+    pub fn after_group(&self) {
+        let is_synced = {
+            let entries = self.ledger.lock();
+            entries.synced() >= entries.state().position
+        };
+        let Due { reclaim, checkpoint } = self.schedule.due_for_leader(is_synced);
+        if reclaim {
+            self.reclaim();
+        }
+        if checkpoint {
+            warn_on_error("write a checkpoint", self.checkpointer.checkpoint_unless_busy());
+        }
+    }
+
+    /// Makes everything that the state shows durable.
+    pub fn sync(&self) -> Result<()> {
+        self.syncer.sync()
+    }
+
+    pub fn checkpoint(&self) -> Result<()> {
+        self.checkpointer.checkpoint()
+    }
+
+    /// Does all that may let a put of `wanted` bytes in, short of dropping events.
+    pub fn make_room(&self, wanted: u64) -> Result<()> {
+        self.give_space_back(Some(wanted)).and_then(|()| self.segments.restore_reserve())
+    }
+
+    /// Reclaims, and where space is short also lets go of the spare and of the drained files that
+    /// only a rotation can release. `blocked` is the size of a put that is waiting for room.
+    pub fn give_space_back(&self, blocked: Option<u64>) -> Result<()> {
+        self.segments.reclaim()?;
+        // Asked first without the appender's lock, which is seldom needed and holds up commits.
+        if self.segments.reason_to_roll(blocked)?.is_none() {
+            return Ok(());
+        }
+        self.appender.with_active_file(|active| {
+            let Some(purpose) = self.segments.reason_to_roll(blocked)? else { return Ok(()) };
+            self.segments.roll(active, 0, purpose)?;
+            self.segments.reclaim()?;
+            self.segments.drop_spare_if_tight(blocked.unwrap_or(0))
+        })
+    }
+
+    pub fn after_open_record(&self) {
+        warn_on_error("restore the reserve", self.segments.restore_reserve());
+        self.reclaim();
+    }
+
+    pub fn after_close_record(&self) {
+        self.reclaim();
+        // Whoever compresses cares more for size than for the cost of setting space aside again.
+        if self.settings.compression != crate::Compression::None {
+            let trim = |active: &mut Option<_>| {
+                active.iter_mut().try_for_each(|it| self.segments.trim(it))
+            };
+            warn_on_error("trim the last file", self.appender.with_active_file(trim));
+        }
+        warn_on_error("write a checkpoint", self.checkpoint());
+    }
+
+    /// Waits for all I/O that is under way, and lets go of the files that are open for writing. The
+    /// ledger must refuse more by now.
+    pub fn close(&self) {
+        self.checkpointer.close();
+        self.appender.close();
+    }
+
+    fn reclaim(&self) {
+        warn_on_error("reclaim a file", self.segments.reclaim());
+    }
+}

@@ -1,0 +1,414 @@
+//! Turning the queue's pointers back into events.
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::rescue::{Rescued, Rescuer};
+use crate::damage::{BAD_FRAME, Damage};
+use crate::log::files::scanner::{Frame, Scanner};
+use crate::log::format::Position;
+use crate::log::format::events::EventDecoder;
+use crate::log::format::frame::HEADER_LEN;
+use crate::log::format::packing::KeyId;
+use crate::log::format::record::{Extent, Taken};
+use crate::log::pack::{ALTERED, Packer, Refusal};
+use crate::log::state::queue::Run;
+use crate::{Error, Event};
+
+/// Why reading stopped short.
+#[derive(Debug)]
+pub(crate) enum Fault {
+    Damage(Damage),
+    /// The events before the id `end` pass their checksum, but a key or a codec is lacking.
+    Unreadable {
+        end: u64,
+        cause: Error,
+    },
+    Failed(Error),
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl From<Fault> for Error {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Damage(damage) => damage.into(),
+            Fault::Unreadable { cause, .. } | Fault::Failed(cause) => cause,
+        }
+    }
+}
+
+/// The events that have been read, and what a take record would say of them.
+#[derive(Default)]
+pub(crate) struct Batch {
+    pub events: Vec<Event>,
+    /// One entry per commit, so that any prefix of the batch knows where reading resumes.
+    pub taken: Vec<Taken>,
+    pub bytes: u64,
+}
+
+impl Batch {
+    fn note(&mut self, next: Taken) {
+        match self.taken.last_mut() {
+            Some(last) if last.ids.end == next.ids.start && last.resume == next.resume => {
+                last.ids.end = next.ids.end;
+            }
+            _ => self.taken.push(next),
+        }
+    }
+}
+
+/// Reads runs. It remembers its place, so reading in order costs no searching.
+pub(crate) struct EventReader {
+    scanner: Scanner,
+    packer: Arc<Packer>,
+    place: Option<Place>,
+    rescuer: Rescuer,
+    /// The damaged frames that cost no event, by where their events start.
+    harmless: BTreeSet<Position>,
+}
+
+/// What became of the search for a commit.
+#[expect(
+    clippy::large_enum_variant,
+    reason = "the large one is the usual one, and is never stored"
+)]
+enum Located {
+    Commit(Frame, Range<u64>),
+    /// It is in none of the intact frames. The `stretches` since the commit before it are damaged.
+    Lost {
+        stretches: Vec<Range<Position>>,
+        bytes: Range<u64>,
+        ids: Range<u64>,
+    },
+}
+
+/// The commit that was read last, and the one of its frames that is loaded.
+struct Place {
+    commit: Range<Position>,
+    commit_ids: Range<u64>,
+    events_start: Position,
+    events: EventDecoder,
+}
+
+impl Place {
+    /// Ids alone do not tell: a frame that the checkpoint contradicts may claim those of later ones.
+    fn leads_to(&self, run: &Run, id: u64) -> bool {
+        self.commit.start >= run.start && self.events.remaining().contains(&id)
+    }
+}
+
+impl EventReader {
+    pub fn new(scanner: Scanner, packer: Arc<Packer>) -> Self {
+        let rescuer = Rescuer::new(scanner.files().clone(), scanner.salt());
+        Self { scanner, packer, place: None, rescuer, harmless: BTreeSet::new() }
+    }
+
+    /// For reading a log that is not open, and so may end without a frame that gives the next id.
+    pub fn ending_at(mut self, end: Position, next_id: u64) -> Self {
+        self.rescuer.set_log_end(end, next_id);
+        self
+    }
+
+    /// Drops all that has been read, so that a read that failed is tried again.
+    pub fn forget(&mut self) {
+        self.scanner.forget();
+        self.rescuer = Rescuer::new(self.scanner.files().clone(), self.scanner.salt());
+        self.place = None;
+    }
+
+    /// How many damaged frames have been read without the loss of an event.
+    pub fn frames_read_around(&self) -> u64 {
+        self.harmless.len() as u64
+    }
+
+    /// Adds `ids` of `run` to `batch` while it stays within `max_bytes`, and advances `ids.start`
+    /// past those added. Damage is reported from `ids.start` on, and may reach beyond `ids`.
+    pub fn read(
+        &mut self,
+        run: &Run,
+        ids: &mut Range<u64>,
+        max_bytes: u64,
+        batch: &mut Batch,
+    ) -> Result<(), Fault> {
+        while !ids.is_empty() {
+            let loaded = self.place.take_if(|place| place.leads_to(run, ids.start));
+            let mut place = loaded.map_or_else(|| self.seek(run, ids.start), Ok)?;
+            let (first, end) = (ids.start, ids.end.min(place.events.remaining().end));
+            let mut outcome = Ok(());
+            while ids.start < end {
+                let is_next = place.events.remaining().start == ids.start;
+                let size = place.events.next_size().filter(|_| is_next).unwrap_or(0);
+                if batch.bytes + size > max_bytes && !batch.events.is_empty() {
+                    break;
+                }
+                match place.events.read(ids.start) {
+                    // After a seek the size is known only now. The event is read again next time.
+                    Ok(event)
+                        if batch.bytes + event.size() > max_bytes && !batch.events.is_empty() =>
+                    {
+                        break;
+                    }
+                    Ok(event) => {
+                        batch.bytes += event.size();
+                        batch.events.push(event);
+                        ids.start += 1;
+                    }
+                    Err(bad) => {
+                        let (file, bytes) =
+                            (place.events_start.file, bad.in_file(place.events_start));
+                        outcome = Err(self.damage(file, bytes, bad.ids, BAD_EVENT, run));
+                        break;
+                    }
+                }
+            }
+            if first < ids.start {
+                batch.note(Taken { ids: first..ids.start, resume: place.commit.start });
+            }
+            self.place = Some(place);
+            if ids.start < end {
+                return outcome;
+            }
+        }
+        Ok(())
+    }
+
+    /// The frame that committed the event `id` of `run`, and all the ids that it gave out.
+    pub fn intact_commit(&mut self, run: &Run, id: u64) -> Result<(Frame, Range<u64>), Fault> {
+        match self.find_commit(run, id)? {
+            Located::Commit(frame, ids) => Ok((frame, ids)),
+            Located::Lost { bytes, ids, .. } => {
+                Err(self.damage(run.start.file, bytes, ids, BAD_FRAME, run))
+            }
+        }
+    }
+
+    /// The intact events of a prepared put's frame, which have no ids yet, and its damage.
+    pub fn read_extent(&mut self, extent: Extent) -> Result<(Vec<Event>, Vec<Damage>), Fault> {
+        let without_ids = |damage| Damage { events: None, ..damage };
+        let (start, mut decoder) = match self.load_extent(extent, 0) {
+            Ok(loaded) => loaded,
+            Err(Fault::Damage(damage)) => return Ok((Vec::new(), vec![without_ids(damage)])),
+            Err(fault) => return Err(fault),
+        };
+        let (mut events, mut damage) = (Vec::new(), Vec::new());
+        if decoder.remaining().start > 0 {
+            let Position { file, offset } = extent.position;
+            damage.push(self.describe(file, offset..start.offset, BAD_FRAME));
+        }
+        while let Some(index) = decoder.remaining().next() {
+            match decoder.read(index) {
+                Ok(event) => events.push(event.without_id()),
+                Err(bad) => damage.push(self.describe(start.file, bad.in_file(start), BAD_EVENT)),
+            }
+        }
+        Ok((events, damage))
+    }
+
+    /// The events of a streamed or prepared frame, numbered from `first_id`, and where they start.
+    /// If the frame is damaged, the first ones may be lacking.
+    fn load_extent(
+        &mut self,
+        extent: Extent,
+        first_id: u64,
+    ) -> Result<(Position, EventDecoder), Fault> {
+        let at = extent.position;
+        // The header and the records give the frame's end, and until then nothing may be cached.
+        let mut limit = at.offset + HEADER_LEN;
+        limit = self.scanner.header(at, limit)?.map_or(limit, |header| header.end().offset);
+        let frame = self.scanner.frame(at, limit)?;
+        match frame.filter(|frame| frame.records.put.is_some_and(|put| put.count == extent.count)) {
+            Some(frame) => self.load_events(&frame, extent.key, first_id, limit),
+            None => {
+                if let Some(rescued) = self.rescuer.extent(extent, first_id)? {
+                    self.note_rescue(at, &rescued);
+                    return Ok((rescued.bytes.start, rescued.events));
+                }
+                let bytes = at.offset..limit.max(at.offset + extent.bytes);
+                let damage = self.describe_lost_frames(at.file, bytes);
+                Err(Fault::Damage(damage.affecting(first_id..first_id + extent.count)))
+            }
+        }
+    }
+
+    fn load_events(
+        &mut self,
+        frame: &Frame,
+        key: Option<KeyId>,
+        first_id: u64,
+        limit: u64,
+    ) -> Result<(Position, EventDecoder), Fault> {
+        let (bytes, intact) = self.scanner.events(&frame.header, limit)?;
+        let start = frame.header.events_start();
+        let ids = first_id..first_id + frame.records.put.map_or(0, |put| put.count);
+        // Otherwise plain events could be slipped in for encrypted ones.
+        let put = frame.records.put.filter(|put| put.packing.key() == key);
+        let problem = match put.map(|put| self.packer.unpack(put, bytes, first_id, intact)) {
+            Some(Ok(Some(events))) => return Ok((start, events)),
+            Some(Err(Refusal::Lacking(cause))) => {
+                return Err(Fault::Unreadable { end: ids.end, cause });
+            }
+            Some(Ok(None)) => BAD_PACKED,
+            Some(Err(Refusal::Altered)) => ALTERED,
+            None => OTHER_KEY,
+        };
+        let damage = self.describe(start.file, start.offset..frame.header.end().offset, problem);
+        Err(Fault::Damage(damage.affecting(ids)))
+    }
+
+    /// Loads the frame that holds the event `id`.
+    fn seek(&mut self, run: &Run, id: u64) -> Result<Place, Fault> {
+        let (commit, commit_ids) = match self.find_commit(run, id)? {
+            Located::Commit(commit, ids) => (commit, ids),
+            Located::Lost { stretches, bytes, ids } => {
+                return self.rescue(run, stretches, bytes, ids);
+            }
+        };
+        let mut first_id = commit_ids.start;
+        let extent = commit.records.extents().iter().find(|extent| {
+            let holds_id = id < first_id + extent.count;
+            first_id += if holds_id { 0 } else { extent.count };
+            holds_id
+        });
+        let loaded = match extent {
+            // Nothing keeps such a file from being reclaimed, so it must not pass for sound.
+            Some(&Extent { position, count, .. }) if run.files().all(|it| it != position.file) => {
+                let bytes = position.offset..position.offset;
+                let damage = self.describe(position.file, bytes, UNLISTED_FILE);
+                Err(Fault::Damage(damage.affecting(first_id..first_id + count)))
+            }
+            Some(extent) => self.load_extent(Extent { key: run.key, ..*extent }, first_id),
+            None => self.load_events(&commit, run.key, first_id, run.end_offset),
+        };
+        let (events_start, events) = loaded.map_err(|fault| match fault {
+            Fault::Damage(damage) => {
+                let end = damage.events.as_ref().map_or(run.ids.end, |ids| ids.end);
+                Fault::Damage(damage.affecting(id..end.min(run.ids.end)))
+            }
+            failed => failed,
+        })?;
+        if let Some(extent) = extent.filter(|_| id < events.remaining().start) {
+            let (bytes, lost) = (extent.position.offset..events_start.offset, events.remaining());
+            return Err(self.damage(events_start.file, bytes, id..lost.start, BAD_FRAME, run));
+        }
+        let commit = commit.header.position..commit.header.end();
+        Ok(Place { commit, commit_ids, events_start, events })
+    }
+
+    /// Loads the first of the `lost` events from what is left of their frames, in `bytes`.
+    fn rescue(
+        &mut self,
+        run: &Run,
+        stretches: Vec<Range<Position>>,
+        bytes: Range<u64>,
+        lost: Range<u64>,
+    ) -> Result<Place, Fault> {
+        let file = run.start.file;
+        for stretch in stretches.into_iter().filter(|_| run.key.is_none()) {
+            let rescued = self.rescuer.commit(stretch.clone(), !run.borrowed_files.is_empty())?;
+            let Some(rescued) = rescued else { continue };
+            let (saved, events_start) = (rescued.events.remaining(), rescued.bytes.start);
+            if saved.contains(&lost.start) {
+                self.note_rescue(stretch.start, &rescued);
+                let events = rescued.events;
+                return Ok(Place { commit: stretch, commit_ids: saved, events_start, events });
+            } else if lost.start < saved.start {
+                let (bytes, ids) = (bytes.start..events_start.offset, lost.start..saved.start);
+                return Err(self.damage(file, bytes, ids, BAD_FRAME, run));
+            }
+        }
+        let ids = lost.start..lost.end.min(run.ids.end);
+        Err(Fault::Damage(self.describe_lost_frames(file, bytes).affecting(ids)))
+    }
+
+    /// Damage that costs no event stops no reader, so it is told here.
+    fn note_rescue(&mut self, frame: Position, rescued: &Rescued) {
+        let events_start = rescued.bytes.start;
+        if rescued.is_complete && self.harmless.insert(events_start) {
+            let damage = self.describe(frame.file, frame.offset..events_start.offset, BAD_FRAME);
+            let (file, offset, problem) = (damage.file.display(), damage.offset, &damage.problem);
+            tracing::warn!(
+                "{file}, offset {offset}: {problem}; its events pass their own checksums"
+            );
+        }
+    }
+
+    /// Walks the run to the commit that gave out `id`. A bad frame on the way matters only if
+    /// that commit never turns up.
+    fn find_commit(&mut self, run: &Run, id: u64) -> Result<Located, Fault> {
+        // A frame before the run is no guide: a contradictory one may claim to end inside it.
+        let is_on_the_way =
+            |place: &&Place| place.commit.start >= run.start && place.commit_ids.start <= id;
+        let known = self.place.as_ref().filter(is_on_the_way).map(|place| {
+            if id < place.commit_ids.end { place.commit.start } else { place.commit.end }
+        });
+        let mut at =
+            known.filter(|at| at.file == run.start.file).unwrap_or_default().max(run.start);
+        let (mut stretches, mut lost) = (Vec::new(), id..run.ids.end);
+        while at.offset < run.end_offset {
+            let Some(frame) = self.scanner.frame(at, run.end_offset)? else {
+                let next = self.scanner.next_after(at, run.end_offset)?;
+                let next = next.unwrap_or(at.at(run.end_offset));
+                stretches.push(at..next);
+                at = next;
+                continue;
+            };
+            match frame.records.committed_ids() {
+                Some(ids) if ids.contains(&id) => return Ok(Located::Commit(frame, ids)),
+                Some(ids) if ids.start > id => {
+                    lost.end = ids.start;
+                    break;
+                }
+                Some(_) => stretches.clear(),
+                None => {}
+            }
+            at = frame.header.end();
+        }
+        let bytes = match (stretches.first(), stretches.last()) {
+            (Some(first), Some(last)) => first.start.offset..last.end.offset,
+            _ => at.offset..at.offset,
+        };
+        Ok(Located::Lost { stretches, bytes, ids: lost })
+    }
+
+    fn damage(
+        &self,
+        file: u64,
+        bytes: Range<u64>,
+        ids: Range<u64>,
+        problem: &str,
+        run: &Run,
+    ) -> Fault {
+        let ids = ids.start..ids.end.min(run.ids.end);
+        Fault::Damage(self.describe(file, bytes, problem).affecting(ids))
+    }
+
+    /// A rescue reads elsewhere in the file too, so any failed read may be why it found nothing.
+    fn describe_lost_frames(&self, file: u64, bytes: Range<u64>) -> Damage {
+        let damage = self.describe(file, bytes, BAD_FRAME);
+        if self.scanner.files().has_unreadable(file) { damage.unreadable() } else { damage }
+    }
+
+    fn describe(&self, file: u64, bytes: Range<u64>, problem: &str) -> Damage {
+        let path = self.scanner.files().path(file);
+        match self.scanner.files().current_len(file) {
+            Ok(None) => Damage::missing(path),
+            Ok(Some(len))
+                if len < bytes.end && !self.scanner.files().is_unreadable(file, bytes.clone()) =>
+            {
+                Damage::new(path, bytes.start.min(len)..len, "the file ends too soon")
+            }
+            _ => self.scanner.files().explain(file, bytes, problem),
+        }
+    }
+}
+
+const BAD_EVENT: &str = "an event fails its checksum";
+const BAD_PACKED: &str = "packed events fail their checksum";
+const OTHER_KEY: &str = "the events are not encrypted as the snapshot says";
+const UNLISTED_FILE: &str = "a commit lists events here, but the snapshot does not";

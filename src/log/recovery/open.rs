@@ -1,0 +1,197 @@
+//! The first half of an open: locking the directories, and learning what they hold.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::discover::{ScanMode, discover, random_channel_id};
+use super::foreign::set_aside_foreign_files;
+use super::keys;
+use super::plan::OpenPlan;
+use super::replay::{Replayed, replay};
+use crate::disk::{DirLock, Disk, LockMode};
+use crate::log::files::data_dir::FurtherDir;
+use crate::log::files::directory::{self, not_a_channel};
+use crate::log::files::index::DataFiles;
+use crate::log::files::quarantine;
+use crate::log::files::space::Space;
+use crate::log::format::packing::KeyId;
+use crate::log::pack::{Key, Packer};
+use crate::log::state::{DataDir, State};
+use crate::{Error, OnDamage, Recovery, Result};
+
+/// All that a log starts from.
+pub(crate) struct Recovered {
+    pub replayed: Replayed,
+    pub packer: Packer,
+    pub space: Space,
+    /// That of the channel's own directory comes first.
+    pub locks: Vec<DirLock>,
+    /// Whether frames may be added to the file that replay ended in.
+    pub can_continue: bool,
+    /// Whether the state has changed in a way that only a new file's snapshot records.
+    pub must_roll: bool,
+    /// The keys whose data the user has given up.
+    pub lost_keys: BTreeSet<KeyId>,
+}
+
+/// `lock` is that of the channel's own directory, if the caller holds it already.
+pub(crate) fn recover(plan: &OpenPlan, lock: Option<DirLock>) -> Result<(Recovered, Recovery)> {
+    let OpenPlan { disk, dir, settings, .. } = plan;
+    Packer::check(settings)?;
+    let (lock, keys) = match lock {
+        Some(lock) => (lock, keys::load(plan)?),
+        None => lock_and_load_keys(plan)?,
+    };
+    let found = discover(disk, dir, settings.data_dirs.as_deref(), ScanMode::Opening)?;
+    let created = found.is_none();
+    let mut replayed = match found {
+        Some(found) => replay(found, ScanMode::Opening)?,
+        None if plan.may_create => new_channel(disk, dir)?,
+        None => return Err(not_a_channel(dir, None)),
+    };
+    // Of the id, only the salt survives the loss of every snapshot.
+    if plan.expected.is_some_and(|id| id.salt() != replayed.state.channel.salt()) {
+        return Err(Error::Moved { path: dir.clone() });
+    }
+    let packer = Packer::new(dir, replayed.state.channel, keys).writing(settings);
+    let lost_keys = keys::check(plan, &replayed.state, &packer, &settings.lost_keys)?;
+    let has_switched_key = keys::switch(plan, &mut replayed.state, &packer, &lost_keys)?;
+    accept_damage(plan, &replayed)?;
+
+    let report = Recovery {
+        created,
+        unclean: !replayed.state.closed,
+        replayed_bytes: replayed.bytes,
+        torn_tail: replayed.torn_tail.clone(),
+        damage: replayed.damage.clone(),
+    };
+    let can_continue = !created && replayed.damage.is_empty();
+    let recovered = take_directories(plan, lock, replayed, packer, can_continue, has_switched_key)?;
+    Ok((Recovered { lost_keys, ..recovered }, report))
+}
+
+/// For a repair, which holds the lock already and has put the damaged bytes in quarantine. The log
+/// goes on in a new file, so that no later replay has to cross the damage. It has no keys, and needs
+/// none as long as it is given no events and no values.
+pub(super) fn recover_for_repair(
+    plan: &OpenPlan,
+    lock: DirLock,
+    replayed: Replayed,
+) -> Result<Recovered> {
+    let can_continue = replayed.damage.is_empty();
+    let packer = Packer::new(&plan.dir, replayed.state.channel, Vec::new());
+    take_directories(plan, lock, replayed, packer, can_continue, true)
+}
+
+/// Stops at the damage that replay met, or skips it, as `on-damage` says.
+fn accept_damage(plan: &OpenPlan, replayed: &Replayed) -> Result<()> {
+    // A prepared put can be decided only in an open channel, so its missing file stops nothing.
+    let missing = replayed.missing_files().into_iter().filter(|file| file.events.is_some());
+    if plan.settings.on_damage == OnDamage::Stop
+        && let Some(damage) = replayed.damage.iter().cloned().chain(missing).next()
+    {
+        return Err(damage.into());
+    }
+    replayed
+        .damage
+        .iter()
+        .try_for_each(|damage| quarantine::skip(damage, &*plan.disk, &plan.dir))?;
+    if let Some(torn_tail) = &replayed.torn_tail {
+        tracing::warn!("{torn_tail}; cutting it off");
+    }
+    Ok(())
+}
+
+/// Settles which further directories the channel has from now on, locks them, and takes stock.
+fn take_directories(
+    plan: &OpenPlan,
+    lock: DirLock,
+    mut replayed: Replayed,
+    packer: Packer,
+    can_continue: bool,
+    must_roll: bool,
+) -> Result<Recovered> {
+    set_aside_foreign_files(&replayed)?;
+    let dirs = data_dirs(&replayed, plan.settings.data_dirs.as_deref());
+    let must_roll = must_roll || !can_continue || dirs != replayed.state.dirs;
+    replayed.state.dirs = dirs;
+
+    let Replayed { state, files, next_file, .. } = &replayed;
+    let home = files.home();
+    let in_use = state.dirs.iter().filter(|dir| !dir.retired).map(|dir| home.join(&dir.path));
+    let in_use = [home.to_owned()].into_iter().chain(in_use).collect();
+    let mut space = Space::new(files.clone(), &plan.settings, in_use, state.key, *next_file);
+    space.expect_snapshots(0);
+    space.adopt_leftovers(home)?;
+
+    let mut locks = vec![lock];
+    for DataDir { path, .. } in &state.dirs {
+        let further = FurtherDir { disk: &*plan.disk, channel: state.channel, home, path };
+        let dir = further.dir();
+        locks.push(further.lock(files.all().iter().any(|(_, file)| file.dir() == dir))?);
+        space.adopt_leftovers(&dir)?;
+    }
+    if must_roll && state.key.is_some() {
+        // It may hold what was written before there was this key.
+        space.drop_spare()?;
+    }
+    let lost_keys = BTreeSet::new();
+    Ok(Recovered { replayed, packer, space, locks, can_continue, must_roll, lost_keys })
+}
+
+/// A key file may be a pipe, so an open that finds the directory in use leaves it unread for the
+/// next try. One that is unfit must not leave a new directory behind.
+fn lock_and_load_keys(plan: &OpenPlan) -> Result<(DirLock, Vec<Key>)> {
+    let lock = || directory::lock(&*plan.disk, &plan.dir, LockMode::Exclusive);
+    match lock() {
+        Err(Error::NotAChannel { .. }) if plan.may_create => {
+            let keys = keys::load(plan)?;
+            directory::create(&*plan.disk, &plan.dir)?;
+            Ok((lock()?, keys))
+        }
+        locked => Ok((locked?, keys::load(plan)?)),
+    }
+}
+
+/// The state of a channel that is about to be created in `dir`.
+fn new_channel(disk: &Arc<dyn Disk>, dir: &Path) -> Result<Replayed> {
+    directory::sync_ancestors(&**disk, dir)?;
+    Ok(Replayed {
+        state: State::new(random_channel_id()?),
+        files: Arc::new(DataFiles::new(disk.clone(), dir)),
+        frames_start: 0,
+        confirmed: 0,
+        is_last_file_empty: false,
+        bytes: 0,
+        torn_tail: None,
+        damage: Vec::new(),
+        next_file: 1,
+    })
+}
+
+/// The further directories from now on: those configured, and others while they still hold files.
+fn data_dirs(
+    Replayed { state, files, damage, .. }: &Replayed,
+    configured: Option<&[PathBuf]>,
+) -> Vec<DataDir> {
+    let resolve = |path: &Path| files.home().join(path);
+    let remembered =
+        || state.dirs.iter().filter(|dir| !damage.iter().any(|d| d.file == resolve(&dir.path)));
+    let in_use: Vec<&PathBuf> = match configured {
+        Some(paths) => paths.iter().collect(),
+        None => remembered().filter(|dir| !dir.retired).map(|dir| &dir.path).collect(),
+    };
+    let all_files = files.all();
+    let holds_files =
+        |dir: &&DataDir| all_files.iter().any(|(_, file)| file.dir() == resolve(&dir.path));
+    let retired = remembered().filter(holds_files).map(|dir| (&dir.path, true));
+    let mut dirs: Vec<DataDir> = Vec::new();
+    for (path, retired) in in_use.into_iter().map(|path| (path, false)).chain(retired) {
+        let is_home = resolve(path) == files.home() || *path == files.home();
+        if !is_home && !dirs.iter().any(|dir| resolve(&dir.path) == resolve(path)) {
+            dirs.push(DataDir { path: path.clone(), retired });
+        }
+    }
+    dirs
+}

@@ -1,0 +1,354 @@
+//! Rebuilding the state from the newest snapshot and the frames after it. Nothing here writes.
+//!
+//! Replay goes on past damage and lists it; its caller decides whether that may be accepted.
+//!
+//! | At the end of the good frames             | It is          |
+//! |-------------------------------------------|----------------|
+//! | A seal, and its successor exists          | not the end    |
+//! | A seal, and no successor                  | a missing file |
+//! | Bad bytes that a later sync had covered   | damage         |
+//! | Any other remains of a frame              | a torn tail    |
+//! | Zeros, or frames of another file or epoch | the end        |
+
+use std::sync::Arc;
+
+use super::discover::{Found, ScanMode};
+use crate::Result;
+use crate::damage::BAD_FRAME;
+use crate::damage::{Damage, TornTail};
+use crate::disk::PAGE_LEN;
+use crate::log::files::index::DataFiles;
+use crate::log::files::scanner::{Frame, Scanner};
+use crate::log::format::Position;
+use crate::log::format::frame::HEADER_LEN;
+use crate::log::format::frame::{LONG_FRAME, SEAL_ROOM, is_at_start};
+use crate::log::format::record::Verdict;
+use crate::log::state::queue::Run;
+use crate::log::state::{ID_SKIP, State};
+
+/// How far a quick open looks past a bad frame. Only the first frames of a file may be longer than
+/// [`LONG_FRAME`], so anywhere else this reaches the next header even if the bad one is wiped out.
+const LOOKAHEAD: u64 = LONG_FRAME + (64 << 10);
+/// Hardly any frame ends in this many zeros.
+const WIPED_LEN: u64 = 8;
+
+pub(crate) struct Replayed {
+    pub state: State,
+    pub files: Arc<DataFiles>,
+    /// Where the last file's frames start.
+    pub frames_start: u64,
+    /// Everything before this offset of the last file is known to be on the disk.
+    pub confirmed: u64,
+    /// The last file has no frames, so the roll that made it may not have sealed its predecessor.
+    pub is_last_file_empty: bool,
+    pub bytes: u64,
+    pub torn_tail: Option<TornTail>,
+    /// What the state may be wrong by. The log cannot go on in a file that has any.
+    pub damage: Vec<Damage>,
+    /// Above the number of every file that exists or is mentioned.
+    pub next_file: u64,
+}
+
+impl Replayed {
+    /// Files that hold events and do not exist.
+    pub fn missing_files(&self) -> Vec<Damage> {
+        let queued = self
+            .state
+            .queue
+            .runs()
+            .flat_map(|run| run.files().map(|file| (file, Some(run.ids.clone()))));
+        let extents = self.state.prepared.iter().flat_map(|prepared| &prepared.extents);
+        let needed = queued.chain(extents.map(|extent| (extent.position.file, None)));
+        let missing = needed.filter(|(file, _)| self.files.get(*file).is_none());
+        missing
+            .map(|(file, events)| Damage { events, ..Damage::missing(self.files.path(file)) })
+            .collect()
+    }
+}
+
+pub(crate) fn replay(found: Found, mode: ScanMode) -> Result<Replayed> {
+    let Found { state, files, damage, has_checkpoint, starts_at_file } = found;
+    let numbers: Vec<u64> = files.all().into_iter().map(|(number, _)| number).collect();
+    let file_start = files.read_start(state.position.file, false)?.state;
+    let mut replay = Replay {
+        scanner: Scanner::new(files.clone(), state.channel.salt()),
+        mode,
+        lookahead: if mode == ScanMode::Opening && has_checkpoint { LOOKAHEAD } else { u64::MAX },
+        lost_from: (state.position.offset == 0).then_some(state.position),
+        out: Replayed {
+            frames_start: file_start.map_or(0, |start| start.position.offset),
+            confirmed: state.position.offset,
+            next_file: numbers.last().map_or(0, |last| *last).max(state.position.file) + 1,
+            is_last_file_empty: starts_at_file,
+            state,
+            files,
+            bytes: 0,
+            torn_tail: None,
+            damage,
+        },
+    };
+    let mut successor = replay.replay_file()?;
+    for number in numbers {
+        if number > replay.out.state.position.file && replay.enter(number, successor)? {
+            successor = replay.replay_file()?;
+        }
+    }
+    if let Some(successor) = successor.filter(|_| mode != ScanMode::Live) {
+        replay.out.next_file = replay.out.next_file.max(successor + 1);
+        replay.out.damage.push(Damage::missing(replay.out.files.path(successor)));
+    }
+    Ok(replay.out)
+}
+
+struct Replay {
+    scanner: Scanner,
+    mode: ScanMode,
+    lookahead: u64,
+    /// Frames were lost from here on, and no later frame has yet said which ids they gave out.
+    lost_from: Option<Position>,
+    out: Replayed,
+}
+
+impl Replay {
+    /// Replays the state's file to its end, and gives the successor that its seal names.
+    fn replay_file(&mut self) -> Result<Option<u64>> {
+        let start = self.out.state.position;
+        let path = self.out.files.path(start.file);
+        let Some(len) = self.out.files.current_len(start.file)? else {
+            self.out.damage.push(Damage::missing(path));
+            return Ok(None);
+        };
+        if len < start.offset {
+            self.out.damage.push(Damage::new(path, len..len, "the file ends too soon"));
+            return Ok(None);
+        }
+        let mut after_damage = false;
+        if start.offset == 0 {
+            let first = self.scanner.next_header(start, len)?.map_or(len, |at| at.position.offset);
+            let problem = "both copies of the file's snapshot fail their checksums";
+            self.out.damage.push(self.out.files.explain(start.file, 0..first, problem));
+            (self.out.state.position.offset, after_damage) = (first, true);
+        }
+        loop {
+            let at = self.out.state.position;
+            let frame = self.scanner.frame(at, len)?;
+            match frame.filter(|frame| self.follows(frame, after_damage)) {
+                Some(frame) if self.is_complete(&frame, len)? => {
+                    self.apply(&frame);
+                    after_damage = false;
+                    if let Verdict::Seal { next_file, .. } = frame.records.verdict {
+                        return Ok(Some(next_file));
+                    }
+                }
+                None if self.is_confirmed(at, len)? || self.is_hidden(at, len)? => {
+                    let next = self.scanner.next_after(at, len)?.unwrap_or(at.at(len));
+                    let damage = self.out.files.explain(at.file, at.offset..next.offset, BAD_FRAME);
+                    // Only damage that a later frame confirms is sure to be there on another try.
+                    let is_certain = at.offset < self.out.confirmed;
+                    self.out.damage.push(if is_certain { damage } else { damage.unreadable() });
+                    self.out.torn_tail = None;
+                    self.lost_from.get_or_insert(at);
+                    (self.out.state.position, after_damage) = (next, true);
+                }
+                _ => return self.check_end(start, len).map(|()| None),
+            }
+        }
+    }
+
+    /// Whether an unreadable sector may hide the frame at `at`, or a later one that confirms it.
+    fn is_hidden(&mut self, at: Position, len: u64) -> Result<bool> {
+        let end = match self.mode {
+            ScanMode::Live => {
+                let header = self.scanner.header(at, len)?;
+                header.map_or(at.offset + HEADER_LEN, |header| header.end().offset)
+            }
+            _ => len,
+        };
+        Ok(self.out.files.is_unreadable(at.file, at.offset..end))
+    }
+
+    /// Looks for signs that the log once went on beyond the point that replay has reached.
+    fn check_end(&mut self, start: Position, len: u64) -> Result<()> {
+        let end = self.out.state.position;
+        if self.mode == ScanMode::Live {
+            return Ok(());
+        }
+        let is_unclean = !self.out.state.closed;
+        if is_unclean
+            && end == start
+            && let Some(wiped) = self.wiped_frame_before(end)?
+        {
+            let bytes = wiped.offset..end.offset;
+            self.out.damage.push(self.out.files.explain(end.file, bytes, BAD_FRAME));
+        }
+        let mut bytes = self.out.torn_tail.as_ref().map_or(0, |torn| torn.bytes);
+        if is_unclean && bytes == 0 {
+            // A write ends in zeros up to the end of its page, or in none.
+            let page_end = (end.offset + HEADER_LEN).next_multiple_of(PAGE_LEN);
+            let rest = self.scanner.bytes(end, page_end - end.offset, len)?;
+            if rest.starts_with(&[0; HEADER_LEN as usize]) {
+                bytes = rest.iter().rposition(|byte| *byte != 0).map_or(0, |last| last as u64 + 1);
+            }
+        }
+        // Every frame is written into space that was allocated with room for a seal after it.
+        let is_cut_short = end.offset + bytes + SEAL_ROOM > len
+            && (end.offset + SEAL_ROOM > len || self.is_followed_by_frames(end, len)?);
+        self.out.torn_tail = (bytes > 0 || is_cut_short).then(|| TornTail {
+            file: self.out.files.path(end.file),
+            offset: end.offset,
+            bytes,
+            is_cut_short,
+        });
+        Ok(())
+    }
+
+    fn is_followed_by_frames(&mut self, end: Position, len: u64) -> Result<bool> {
+        Ok(self.scanner.next_header(end, len)?.is_some())
+    }
+
+    /// Zeros at a checkpoint's position end the log, unless they also cover the frame before it:
+    /// then they are damage, and may have wiped out later frames. Gives that frame.
+    fn wiped_frame_before(&mut self, end: Position) -> Result<Option<Position>> {
+        let mut at = end.at(self.out.frames_start);
+        let before = end.at(end.offset.saturating_sub(WIPED_LEN));
+        if before < at || self.scanner.bytes(before, WIPED_LEN, end.offset)?.iter().any(|b| *b != 0)
+        {
+            return Ok(None);
+        }
+        loop {
+            let next = match self.scanner.frame(at, end.offset)? {
+                Some(Frame { header, .. }) if header.end() >= end => {
+                    let is_intact = self.scanner.events(&header, end.offset)?.1;
+                    return Ok((!is_intact).then_some(at));
+                }
+                Some(frame) => Some(frame.header.end()),
+                None => self.scanner.next_after(at, end.offset)?,
+            };
+            let Some(next) = next else { return Ok(Some(at)) };
+            at = next;
+        }
+    }
+
+    /// Moves on to a later file, which has no snapshot that can be read. False if it is a stray.
+    fn enter(&mut self, number: u64, successor: Option<u64>) -> Result<bool> {
+        let start = Position { file: number, offset: 0 };
+        let len = self.out.files.current_len(number)?.unwrap_or(0);
+        let is_ours = self.mode != ScanMode::Live
+            && (successor == Some(number)
+                || self.scanner.next_header(start, len)?.is_some()
+                || self.out.files.has_unreadable(number));
+        if is_ours {
+            if let Some(skipped) = successor.filter(|successor| *successor != number) {
+                self.out.damage.push(Damage::missing(self.out.files.path(skipped)));
+            }
+            (self.out.state.position, self.out.confirmed) = (start, 0);
+            self.lost_from = Some(start);
+            self.out.torn_tail = None;
+        }
+        Ok(is_ours)
+    }
+
+    /// Whether `frame` was written right after those replayed, and is no leftover of an earlier
+    /// cut. Damage may have hidden the start of an epoch, so after it any epoch will do.
+    fn follows(&self, frame: &Frame, after_damage: bool) -> bool {
+        let state = &self.out.state;
+        let epoch = match frame.records.verdict {
+            Verdict::Open { previous_epoch, .. } => previous_epoch,
+            _ => frame.header.epoch,
+        };
+        let ids_follow = frame.records.next_id_before().is_none_or(|next_id| {
+            next_id == state.next_id || (next_id > state.next_id && self.lost_from.is_some())
+        });
+        (after_damage || epoch == state.epoch) && ids_follow
+    }
+
+    /// A frame that was once durable counts even with damaged events: takers will meet those.
+    fn is_complete(&mut self, frame: &Frame, len: u64) -> Result<bool> {
+        let at = frame.header.position;
+        if at.offset < self.out.confirmed
+            || self.scanner.events(&frame.header, len)?.1
+            || self.is_confirmed(at, len)?
+        {
+            return Ok(true);
+        }
+        let is_hidden = self.is_hidden(at, len)?;
+        if is_hidden {
+            let bytes = frame.header.events_start().offset..frame.header.end().offset;
+            self.out.damage.push(Damage::new(self.out.files.path(at.file), bytes, "").unreadable());
+            self.out.torn_tail = None;
+        }
+        Ok(is_hidden)
+    }
+
+    fn apply(&mut self, Frame { header, records }: &Frame) {
+        if let Some(next_id) = records.next_id_before()
+            && let Some(lost_from) = self.lost_from.take()
+        {
+            self.queue_lost_ids(lost_from, header.position, next_id);
+        }
+        self.out.state.apply(header, records);
+        self.out.confirmed = self.out.confirmed.max(header.synced);
+        self.out.bytes += header.end().offset - header.position.offset;
+        self.out.is_last_file_empty = false;
+    }
+
+    /// Ids that lost frames gave out are queued like any others, pointing at the damage. Later
+    /// takes then remove those that were delivered, and only the rest are ever counted as lost.
+    fn queue_lost_ids(&mut self, from: Position, to: Position, next_id: u64) {
+        let state = &mut self.out.state;
+        // A lost open record may have skipped ids that were never given out.
+        let ids = next_id - (next_id - state.next_id) % ID_SKIP..next_id;
+        if !ids.is_empty() {
+            let start = from.max(to.at(0));
+            let (bytes, borrowed_files) = (0, Vec::new());
+            state.queue.push(Run {
+                ids: ids.clone(),
+                start,
+                end_offset: to.offset,
+                bytes,
+                key: None,
+                borrowed_files,
+            });
+            if let Some(damage) = self.out.damage.last_mut() {
+                damage.events = Some(ids);
+            }
+        }
+        state.next_id = next_id;
+    }
+
+    /// Whether a later frame says that a sync covered the bad one at `bad`. If none does, notes
+    /// what remains there as the torn tail.
+    fn is_confirmed(&mut self, bad: Position, len: u64) -> Result<bool> {
+        if bad.offset >= len || self.mode == ScanMode::Live {
+            return Ok(false);
+        }
+        if bad.offset < self.out.confirmed {
+            return Ok(true);
+        }
+        let is_mangled =
+            self.scanner.header(bad, len)?.is_none() && self.scanner.is_remnant(bad, len)?;
+        let may_be_long = is_at_start(bad.offset, self.out.frames_start);
+        let lookahead = if is_mangled || may_be_long { u64::MAX } else { self.lookahead };
+        let mut torn_end = bad.offset + if is_mangled { HEADER_LEN } else { 0 };
+        let mut from = bad;
+        while let Some(header) =
+            self.scanner.next_header(from, len.min(from.offset.saturating_add(lookahead)))?
+        {
+            if header.synced > bad.offset {
+                self.out.confirmed = header.synced;
+                return Ok(true);
+            }
+            // A leftover from before an earlier cut may have been overwritten by shorter frames.
+            let is_current = header.epoch == self.out.state.epoch;
+            torn_end = if is_current { header.end().offset } else { torn_end };
+            from = if is_current { header.end() } else { header.records_start() };
+        }
+        self.out.torn_tail = (torn_end > bad.offset).then(|| TornTail {
+            file: self.out.files.path(bad.file),
+            offset: bad.offset,
+            bytes: torn_end - bad.offset,
+            is_cut_short: false,
+        });
+        Ok(false)
+    }
+}

@@ -1,0 +1,151 @@
+//! A log as its files show it, without opening it.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::discover::{ScanMode, discover};
+use super::keys;
+use super::open::{Recovered, recover_for_repair};
+use super::plan::OpenPlan;
+use super::replay::{Replayed, replay};
+use crate::disk::{DirLock, LockMode};
+use crate::error::IoContext;
+use crate::log::files::directory::{self, RESERVE, SPARE, not_a_channel};
+use crate::log::files::index::DataFiles;
+use crate::log::files::quarantine;
+use crate::log::files::scanner::Scanner;
+use crate::log::pack::{Packer, read_key_file};
+use crate::log::read::events::EventReader;
+use crate::log::read::head::HeadCommit;
+use crate::log::read::report::describe;
+use crate::log::state::State;
+use crate::{Damage, Result, Stats, TornTail};
+
+/// How often damage must be seen in a channel that is in use before it is believed.
+const LOOKS_WHILE_IN_USE: u32 = 9;
+
+pub(crate) struct StoredLog {
+    plan: OpenPlan,
+    replayed: Replayed,
+    is_in_use: bool,
+}
+
+impl StoredLog {
+    pub fn lock(plan: &OpenPlan, mode: LockMode) -> Result<DirLock> {
+        directory::lock(&*plan.disk, &plan.dir, mode)
+    }
+
+    /// The caller holds the [lock](Self::lock), unless the mode is `Live`.
+    pub fn read(plan: &OpenPlan, mode: ScanMode) -> Result<Self> {
+        let found = discover(&plan.disk, &plan.dir, plan.settings.data_dirs.as_deref(), mode)?;
+        let replayed = replay(found.ok_or_else(|| not_a_channel(&plan.dir, None))?, mode)?;
+        Ok(Self { plan: plan.clone(), replayed, is_in_use: mode == ScanMode::Live })
+    }
+
+    /// Reads without keeping anyone out. An owner that moves files meanwhile can make the directory
+    /// look damaged, so damage is believed only once it has been seen again.
+    pub fn read_unlocked(plan: &OpenPlan) -> Result<Self> {
+        let mut looks = 0;
+        loop {
+            let is_in_use =
+                directory::try_lock(&*plan.disk, &plan.dir, LockMode::Shared)?.is_none();
+            let stored = Self::read(plan, if is_in_use { ScanMode::Live } else { ScanMode::Full })?;
+            looks += 1;
+            if stored.damage().is_empty() || looks >= if is_in_use { LOOKS_WHILE_IN_USE } else { 2 }
+            {
+                return Ok(stored);
+            }
+        }
+    }
+
+    pub fn plan(&self) -> &OpenPlan {
+        &self.plan
+    }
+
+    pub fn replayed(&self) -> &Replayed {
+        &self.replayed
+    }
+
+    pub fn state(&self) -> &State {
+        &self.replayed.state
+    }
+
+    pub fn files(&self) -> &Arc<DataFiles> {
+        &self.replayed.files
+    }
+
+    pub fn is_in_use(&self) -> bool {
+        self.is_in_use
+    }
+
+    pub fn owner_pid(&self) -> Option<u32> {
+        directory::owner_pid(&*self.plan.disk, &self.plan.dir).filter(|_| self.is_in_use)
+    }
+
+    /// What an open would meet.
+    pub fn damage(&self) -> Vec<Damage> {
+        [self.replayed.damage.clone(), self.replayed.missing_files()].concat()
+    }
+
+    pub fn torn_tail(&self) -> Option<TornTail> {
+        self.replayed.torn_tail.clone()
+    }
+
+    /// Adds to `stats` all that the files tell.
+    pub fn describe(&self, stats: &mut Stats) {
+        let (state, files, home) = (self.state(), self.files(), &self.plan.dir);
+        describe(state, &state.prepared_takes(), None, files, &mut HeadCommit::default(), stats);
+        let dirs = state.dirs.iter().map(|dir| home.join(&dir.path)).chain([home.clone()]);
+        let entries = dirs.filter_map(|dir| self.plan.disk.list(&dir).ok()).flatten();
+        let blanks =
+            entries.filter(|entry| RESERVE.iter().chain([&SPARE]).any(|name| entry.name == *name));
+        stats.file.get_or_insert_default().disk_bytes =
+            files.sum(|_, len| len) + blanks.map(|entry| entry.len).sum::<u64>();
+    }
+
+    pub fn scanner(&self) -> Scanner {
+        Scanner::new(self.files().clone(), self.state().channel.salt())
+    }
+
+    /// Has every key that the state needs, or else is an error.
+    pub fn packer(&self) -> Result<Arc<Packer>> {
+        let packer = Packer::new(&self.plan.dir, self.state().channel, keys::load(&self.plan)?);
+        keys::check(&self.plan, self.state(), &packer, &[]).map(|_| packer.into())
+    }
+
+    /// Has the keys if they are to be had. Whoever monitors a channel need not be able to read them.
+    pub fn packer_with_any_keys(&self) -> Arc<Packer> {
+        let keys = self.plan.settings.key_file.as_deref().and_then(|path| read_key_file(path).ok());
+        Packer::new(&self.plan.dir, self.state().channel, keys.unwrap_or_default()).into()
+    }
+
+    pub fn event_reader(&self, packer: &Arc<Packer>) -> EventReader {
+        let (reader, state) = (EventReader::new(self.scanner(), packer.clone()), self.state());
+        // After damage the log goes on in a new file, so no frame will tell later readers the same.
+        if self.replayed.damage.is_empty() {
+            reader.ending_at(state.position, state.next_id)
+        } else {
+            reader
+        }
+    }
+
+    /// Copies `damage` to the quarantine, and gives the copies with what a log can start from.
+    pub fn prepare_repair(
+        mut self,
+        lock: DirLock,
+        damage: &[Damage],
+    ) -> Result<(Recovered, Vec<PathBuf>)> {
+        let (disk, home) = (&*self.plan.disk, &self.plan.dir);
+        let copies = damage.iter().map(|damage| quarantine::keep_copy(damage, disk, home));
+        let copies = copies.filter_map(Result::transpose).collect::<Result<_>>()?;
+
+        // Writing over an unreadable sector may fail, so the next checkpoint gets a new file.
+        let checkpoint = home.join(directory::CHECKPOINT);
+        if damage.iter().any(|found| found.file == checkpoint) {
+            disk.remove(&checkpoint).at("remove", &checkpoint)?;
+        }
+        let Replayed { state, files, .. } = &mut self.replayed;
+        state.queue.stop_borrowing(|file| files.get(file).is_none());
+        Ok((recover_for_repair(&self.plan, lock, self.replayed)?, copies))
+    }
+}

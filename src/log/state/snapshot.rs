@@ -1,0 +1,204 @@
+//! A snapshot of the committed state, in the envelope that data files and the checkpoint share.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
+use super::queue::{FlumeEventQueue, Run};
+use super::{ChannelId, DataDir, PreparedTx, State};
+use crate::Totals;
+use crate::log::format::packing::{KeyId, Value};
+use crate::log::format::record::{CursorChange, Extent, Label, Taken};
+use crate::log::format::{
+    MAX_IN_FILE, MAX_NUMBER, Position, VERSION, checksum, decode_ids, encode_ids,
+};
+use crate::wire::{ByteReader, ByteWriter};
+
+pub(crate) const MAGIC: &[u8; 8] = b"FILECHAN";
+pub(crate) const ENVELOPE_LEN: usize = 24;
+const CHECKED_FROM: usize = 12;
+
+/// The fixed start of a snapshot. Every format version keeps it as it is.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Envelope {
+    checksum: u32,
+    version: u32,
+    /// Of the envelope and the state together.
+    pub len: u64,
+    /// In a data file, where the second copy starts; frames start at twice that. 0 in a checkpoint.
+    pub stride: u64,
+}
+
+/// What some bytes turned out to be.
+pub(crate) enum Decoded {
+    Snapshot(Box<State>),
+    LaterVersion(u32),
+    Invalid,
+}
+
+impl Envelope {
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let mut input = ByteReader::new(bytes.strip_prefix(MAGIC)?);
+        let (checksum, version) = (input.u32()?, input.u32()?);
+        let len = ENVELOPE_LEN as u64 + u64::from(input.u32()?);
+        let stride = input.u32()?.into();
+        (stride == 0 || len <= stride).then_some(Self { checksum, version, len, stride })
+    }
+}
+
+pub(crate) fn encode_checkpoint(state: &State) -> Vec<u8> {
+    encode(state, state.position, |_| 0)
+}
+
+/// The start of the data file `file`: the snapshot twice, each copy padded to `alignment`.
+pub(crate) fn encode_file_start(state: &State, file: u64, alignment: u64) -> Vec<u8> {
+    let stride = |len: usize| len.next_multiple_of(alignment as usize);
+    let mut copy = encode(state, Position { file, offset: 0 }, stride);
+    copy.resize(stride(copy.len()), 0);
+    copy.repeat(2)
+}
+
+fn encode(state: &State, position: Position, stride: impl Fn(usize) -> usize) -> Vec<u8> {
+    let mut body = Vec::new();
+    encode_state(state, position, &mut body);
+    let mut checked = Vec::with_capacity(ENVELOPE_LEN + body.len());
+    checked.u32(VERSION);
+    checked.u32(body.len() as u32);
+    checked.u32(stride(ENVELOPE_LEN + body.len()) as u32);
+    checked.extend(body);
+    [MAGIC.as_slice(), &checksum(0, &checked).to_le_bytes(), &checked].concat()
+}
+
+/// The checksum is judged before the version, so that damage never passes for a later release.
+pub(crate) fn decode(bytes: &[u8]) -> Decoded {
+    let checked = Envelope::decode(bytes).and_then(|envelope| {
+        let bytes = bytes.get(..usize::try_from(envelope.len).ok()?)?;
+        (checksum(0, &bytes[CHECKED_FROM..]) == envelope.checksum).then_some((envelope, bytes))
+    });
+    let Some((envelope, bytes)) = checked else { return Decoded::Invalid };
+    if envelope.version > VERSION {
+        return Decoded::LaterVersion(envelope.version);
+    }
+    let input = &mut ByteReader::new(&bytes[ENVELOPE_LEN..]);
+    let Some(mut state) = decode_state(input) else { return Decoded::Invalid };
+    state.position.offset += 2 * envelope.stride;
+    if envelope.version != VERSION || !input.is_empty() || state.position.offset > MAX_IN_FILE {
+        return Decoded::Invalid;
+    }
+    Decoded::Snapshot(Box::new(state))
+}
+
+fn encode_state(state: &State, position: Position, out: &mut Vec<u8>) {
+    out.extend(state.channel.0);
+    position.encode(out);
+    state.predecessor.unwrap_or_default().encode(out);
+    out.u32(state.epoch);
+    out.push(state.closed.into());
+    let Totals { dropped, skipped, repaired } = state.totals;
+    [state.next_id, dropped, skipped, repaired].into_iter().for_each(|number| out.varint(number));
+    out.list(&state.dirs, |out, dir| {
+        out.push(dir.retired.into());
+        out.bytes(dir.path.as_os_str().as_bytes());
+    });
+    KeyId::encode(state.key, out);
+    out.list(&state.key_names, |out, (key, name)| {
+        KeyId::encode(Some(*key), out);
+        out.bytes(name.as_bytes());
+    });
+    out.list(state.queue.runs(), |out, run| {
+        encode_ids(&run.ids, out);
+        run.start.encode(out);
+        out.varint(run.end_offset);
+        out.varint(run.bytes);
+        KeyId::encode(run.key, out);
+        out.list(&run.borrowed_files, |out, file| out.varint(*file));
+    });
+    out.list(&state.cursors, |out, (name, value)| {
+        out.bytes(name.as_bytes());
+        value.encode(out);
+    });
+    out.list(&state.prepared, |out, prepared| {
+        out.varint(prepared.tx);
+        out.varint(prepared.time_ms);
+        prepared.label.encode(out);
+        out.list(&prepared.extents, |out, extent| extent.encode(out));
+        out.list(&prepared.takes, |out, taken| taken.encode(out));
+        out.list(&prepared.cursors, |out, change| change.encode(out));
+    });
+}
+
+fn decode_state(input: &mut ByteReader<'_>) -> Option<State> {
+    let number = |input: &mut ByteReader<'_>| input.at_most(MAX_NUMBER);
+    let flag = |input: &mut ByteReader<'_>| Some(input.at_most(1)? == 1);
+    let state = State {
+        channel: ChannelId(input.take(16)?.try_into().ok()?),
+        position: Position::decode(input)?,
+        predecessor: Some(Position::decode(input)?).filter(|position| position.file != 0),
+        epoch: input.u32()?,
+        closed: flag(input)?,
+        next_id: number(input)?,
+        totals: Totals {
+            dropped: number(input)?,
+            skipped: number(input)?,
+            repaired: number(input)?,
+        },
+        dirs: input.list(|input| {
+            Some(DataDir { retired: flag(input)?, path: OsStr::from_bytes(input.bytes()?).into() })
+        })?,
+        key: KeyId::decode(input)?,
+        key_names: input.list(|input| Some((KeyId::decode(input)??, input.text()?.to_owned())))?,
+        queue: FlumeEventQueue::from_runs(input.list(|input| {
+            Some(Run {
+                ids: decode_ids(input).filter(|ids| ids.end - ids.start <= MAX_IN_FILE)?,
+                start: Position::decode(input)?,
+                end_offset: input.at_most(MAX_IN_FILE)?,
+                bytes: number(input)?,
+                key: KeyId::decode(input)?,
+                borrowed_files: input.list(number)?,
+            })
+        })?)?,
+        cursors: input.list(|input| Some((input.text()?.to_owned(), Value::decode(input)?)))?,
+        prepared: input.list(|input| {
+            Some(PreparedTx {
+                tx: number(input)?,
+                time_ms: number(input)?,
+                label: Label::decode(input)?,
+                extents: input.list(Extent::decode)?,
+                takes: input.list(Taken::decode)?,
+                cursors: input.list(CursorChange::decode)?,
+            })
+        })?,
+    };
+    let ids_are_used = state.queue.runs().all(|run| run.ids.end <= state.next_id);
+    (ids_are_used && points_only_back(&state)).then_some(state)
+}
+
+/// A pointer past the end of the log would make readers cache bytes that are yet to be written.
+fn points_only_back(state: &State) -> bool {
+    let mut extents = state.prepared.iter().flat_map(|prepared| &prepared.extents);
+    state.queue.runs().all(|run| run.start.at(run.end_offset) <= state.position)
+        && extents.all(|extent| extent.position < state.position)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_snapshot_whose_queue_reaches_past_its_position_is_invalid() {
+        let decodes = |end_offset| {
+            let position = Position { file: 1, offset: 200 };
+            let mut state = State { position, next_id: 2, ..State::default() };
+            let (start, borrowed_files) = (position.at(100), Vec::new());
+            state.queue.push(Run {
+                ids: 1..2,
+                start,
+                end_offset,
+                bytes: 9,
+                key: None,
+                borrowed_files,
+            });
+            matches!(decode(&encode_checkpoint(&state)), Decoded::Snapshot(_))
+        };
+        assert!(decodes(200) && !decodes(201));
+    }
+}

@@ -1,0 +1,337 @@
+//! Appending a group of requests: each is checked and framed, all are written and synced, and only
+//! then do they show in the state. [`Appender::append`] has those steps in order.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use super::request::{Appended, Request, Submission};
+use super::writer::{FrameWriter, WriteFailure};
+use crate::log::files::active::ActiveFile;
+use crate::log::files::segments::{Purpose, Segments};
+use crate::log::files::syncer::Syncer;
+use crate::log::format::Position;
+use crate::log::format::frame::{FrameHeader, HEADER_LEN};
+use crate::log::format::record::Verdict;
+use crate::log::ledger::{Ledger, WrittenFrame};
+use crate::log::pack::{Packer, Subject};
+use crate::log::schedule::Schedule;
+use crate::log::state::conditions::Projection;
+use crate::sync::{Mutex, Rank, RwLock};
+use crate::{Error, Result};
+
+/// Without a sync on commit, the most log that may be unsynced. It bounds the time to open.
+const MAX_UNSYNCED: u64 = 24 << 20;
+
+pub(crate) struct Appender {
+    /// Held shared from a group's first write until the state shows it. A checkpoint holds it
+    /// exclusively while it copies the state, and so sees no append half done.
+    log_lock: RwLock<()>,
+    tail: Mutex<Tail>,
+    /// The epoch that this open starts.
+    epoch: u32,
+    packer: Arc<Packer>,
+    segments: Arc<Segments>,
+    syncer: Arc<Syncer>,
+    ledger: Arc<Ledger>,
+    schedule: Arc<Schedule>,
+}
+
+/// The end of the log.
+struct Tail {
+    /// `None` until the first roll, if the log cannot go on in the file that replay ended in.
+    active: Option<ActiveFile>,
+    writer: FrameWriter,
+}
+
+/// What the next frame starts from: the state, moved on by the frames that are staged.
+struct Next {
+    position: Position,
+    synced: u64,
+    epoch: u32,
+    id: u64,
+    is_reserve_whole: bool,
+}
+
+/// For each request that goes in one write: its frame's header, or why it is refused.
+type Framed = Vec<Result<FrameHeader>>;
+
+impl Appender {
+    pub fn new(
+        writer: FrameWriter,
+        epoch: u32,
+        packer: &Arc<Packer>,
+        segments: &Arc<Segments>,
+        syncer: &Arc<Syncer>,
+        ledger: &Arc<Ledger>,
+        schedule: &Arc<Schedule>,
+    ) -> Self {
+        let tail = Mutex::ranked(Rank::FrameWriter, Tail { active: None, writer });
+        Self {
+            log_lock: RwLock::new(()),
+            tail,
+            epoch,
+            packer: packer.clone(),
+            segments: segments.clone(),
+            syncer: syncer.clone(),
+            ledger: ledger.clone(),
+            schedule: schedule.clone(),
+        }
+    }
+
+    /// Gives every submission its outcome. True if that took a sync.
+    pub fn append(&self, group: &mut [Submission]) -> bool {
+        self.with_tail(move |tail| {
+            let mut group = group;
+            let had_failed = self.ledger.lock().failure().is_some();
+            let mut has_synced = false;
+            // More than one turn only if the group does not fit in the active file.
+            while !group.is_empty() {
+                let framed = self.frame_all(tail, group);
+                let (batch, rest) = group.split_at_mut(framed.len());
+                let stored = self.write_and_sync(tail, batch, &framed);
+                has_synced |= matches!(stored, Ok(true));
+                if stored.is_ok() {
+                    self.publish(batch, &framed);
+                }
+                self.answer(batch, framed, stored.err(), had_failed);
+                group = rest;
+            }
+            has_synced
+        })
+    }
+
+    /// Frames or refuses as many requests as go in one file.
+    fn frame_all(&self, tail: &mut Tail, group: &mut [Submission]) -> Framed {
+        tail.writer.discard_staged();
+        let time_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
+        let (mut next, is_open) = self.next_frame();
+        let mut framed = Framed::with_capacity(group.len());
+        for index in 0..group.len() {
+            let (ahead, rest) = group.split_at_mut(index);
+            let request = &mut rest[0].request;
+            let is_close = matches!(request.records.verdict, Verdict::Close { .. });
+            let header = if is_close { Ok(()) } else { is_open.clone() }
+                .and_then(|()| self.check_conditions(request, ahead, &framed))
+                .and_then(|()| self.frame(tail, &mut next, time_ms, request, index));
+            let Some(header) = header.transpose() else { break };
+            framed.push(header);
+        }
+        framed
+    }
+
+    /// Also says whether callers are still served.
+    fn next_frame(&self) -> (Next, Result<()>) {
+        let entries = self.ledger.lock();
+        let next = Next {
+            position: entries.state().position,
+            synced: entries.synced().offset,
+            epoch: entries.state().epoch,
+            id: entries.state().next_id,
+            is_reserve_whole: entries.usage().is_reserve_whole,
+        };
+        (next, entries.check_open())
+    }
+
+    /// Judges `request` as if the frames ahead of it in its group counted already.
+    fn check_conditions(
+        &self,
+        request: &Request,
+        ahead: &[Submission],
+        framed: &Framed,
+    ) -> Result<()> {
+        if !request.is_conditional() {
+            return Ok(());
+        }
+        let entries = self.ledger.lock();
+        let ahead = frames(ahead, framed).map(|(ahead, _)| &ahead.request.records);
+        let projection = Projection::new(entries.state(), ahead);
+        if let Some(xid) = &request.decides {
+            return projection.check_undecided(xid, &request.records);
+        }
+        for (name, expected) in &request.expectations {
+            let value = projection
+                .cursor(name)
+                .map(|it| self.packer.unpack_value(Subject::Cursor(name), it));
+            if value.transpose()? != *expected {
+                return Err(Error::CursorConflict { name: name.clone() });
+            }
+        }
+        projection.check_cursor_limits(&request.records.cursors)?;
+        projection.check_prepare(&request.records)
+    }
+
+    /// Stages one frame. `None` if it needs a new file, which must wait until the frames staged
+    /// before it have been written.
+    fn frame(
+        &self,
+        Tail { active, writer }: &mut Tail,
+        next: &mut Next,
+        time_ms: u64,
+        request: &mut Request,
+        index: usize,
+    ) -> Result<Option<FrameHeader>> {
+        let puts = request.records.put_count();
+        let (mut epoch, mut next_id) = (next.epoch, next.id);
+        match &mut request.records.verdict {
+            Verdict::Commit { time_ms: time, first_id, .. } => {
+                (*time, *first_id, next_id) = (time_ms, next.id, next.id + puts);
+            }
+            Verdict::Prepare { time_ms: time, .. } => *time = time_ms,
+            Verdict::Open { skip, .. } => (epoch, next_id) = (self.epoch, next.id + *skip),
+            Verdict::Close { next_id } => *next_id = next.id,
+            _ => {}
+        }
+        let (records, events) = (writer.encode_records(&request.records), request.events.section());
+        let len = HEADER_LEN + u64::from(records.len) + u64::from(events.len);
+
+        let purpose = if puts > 0 { Purpose::Fill } else { Purpose::Drain };
+        if purpose == Purpose::Fill && !next.is_reserve_whole {
+            self.segments.restore_reserve()?;
+            next.is_reserve_whole = true;
+        }
+        let fits = active.as_mut().map(|file| self.segments.fit(file, next.position.offset, len));
+        if fits.transpose()? != Some(true) {
+            if writer.has_staged() {
+                return Ok(None);
+            }
+            self.segments.roll(active, len, purpose)?;
+            *next = self.next_frame().0;
+        }
+
+        let header =
+            FrameHeader { position: next.position, epoch, synced: next.synced, records, events };
+        writer.stage(&header, request.events.bytes(), index);
+        (next.position, next.epoch, next.id) = (header.end(), epoch, next_id);
+        Ok(Some(header))
+    }
+
+    /// Writes the staged frames in one call. True if a request asked for the sync that followed.
+    fn write_and_sync(
+        &self,
+        tail: &mut Tail,
+        batch: &[Submission],
+        framed: &Framed,
+    ) -> Result<bool> {
+        let mut headers = framed.iter().flatten();
+        let Some(first) = headers.next() else { return Ok(false) };
+        let end = headers.last().unwrap_or(first).end();
+        let must_sync = frames(batch, framed).any(|(it, _)| it.request.must_sync);
+        // A roll for an earlier request of this batch may have failed the log, and sealed this file.
+        self.ledger.lock().check_writable()?;
+        let active =
+            tail.active.as_ref().ok_or_else(|| Error::internal("frames have no file to go to"))?;
+        debug_assert_eq!(
+            first.position,
+            self.ledger.lock().state().position,
+            "the log has no gaps"
+        );
+        debug_assert!(end.offset < active.layout().allocated, "space is set aside before a write");
+
+        let events_of = |index: usize| batch[index].request.events.bytes();
+        tail.writer.write(active, first.position, events_of, must_sync).map_err(|failure| {
+            match failure {
+                WriteFailure::NothingWritten(error) => error,
+                WriteFailure::PartlyWritten(error) => self.ledger.fail(error),
+            }
+        })?;
+        if must_sync || end.offset - first.synced > MAX_UNSYNCED {
+            self.syncer.sync_through(end)?;
+        }
+        self.segments.check_in_place(active)?;
+        Ok(must_sync)
+    }
+
+    fn publish(&self, batch: &[Submission], framed: &Framed) {
+        let written =
+            frames(batch, framed).map(|(Submission { request, submitted, .. }, header)| {
+                let Request { records, reservation, .. } = request;
+                WrittenFrame { header, records, reservation: *reservation, submitted: *submitted }
+            });
+        if self.ledger.publish(written) {
+            self.schedule.request_reclaim();
+        }
+        let weights = frames(batch, framed)
+            .map(|(it, header)| self.schedule.weight(header, it.request.is_conditional()));
+        self.schedule.note_frames(weights.sum());
+    }
+
+    /// `write_error` is why none of the frames counts. `had_failed` is whether the log had failed
+    /// before this group, in which case it has certainly written nothing.
+    fn answer(
+        &self,
+        batch: &mut [Submission],
+        framed: Framed,
+        write_error: Option<Error>,
+        had_failed: bool,
+    ) {
+        let mut follows_a_frame = false;
+        for (submission, header) in batch.iter_mut().zip(framed) {
+            let request = &submission.request;
+            // A refusal that rested on the frames ahead of it does not stand without them.
+            let needs_the_write = header.is_ok() || (follows_a_frame && request.is_conditional());
+            follows_a_frame |= header.is_ok();
+            match write_error.clone().filter(|_| needs_the_write).map_or(header, Err) {
+                Ok(FrameHeader { position, .. }) => {
+                    let ids = request.records.committed_ids().filter(|ids| !ids.is_empty());
+                    submission.outcome =
+                        Some(Ok(Appended { position, ids: ids.unwrap_or_default() }));
+                }
+                Err(error @ (Error::Closed | Error::CursorConflict { .. })) => {
+                    self.refuse(submission, error)
+                }
+                Err(error) => {
+                    let failure = self.ledger.lock().failure().filter(|_| !had_failed);
+                    self.refuse(
+                        submission,
+                        failure.map_or(error, |cause| Error::CommitUnknown { cause }),
+                    );
+                }
+            }
+        }
+    }
+
+    pub fn refuse(&self, submission: &mut Submission, error: Error) {
+        let Request { records, reservation, .. } = &submission.request;
+        if self.ledger.record_refusal(records, &error) {
+            self.schedule.request_reclaim();
+        }
+        if submission.is_detached {
+            self.ledger.release(*reservation);
+            self.ledger.unclaim(records.takes.iter().map(|taken| taken.ids.clone()));
+        }
+        submission.outcome = Some(Err(error));
+    }
+
+    /// Lets `work` rotate, trim or replace the active file, between two groups.
+    pub fn with_active_file<T>(&self, work: impl FnOnce(&mut Option<ActiveFile>) -> T) -> T {
+        self.with_tail(|tail| work(&mut tail.active))
+    }
+
+    /// Runs `work` once the group that is under way has finished, and before the next begins.
+    pub fn between_groups<T>(&self, work: impl FnOnce() -> T) -> T {
+        let _exclusive = (Rank::LogLock.enter(), self.log_lock.write());
+        work()
+    }
+
+    /// Waits for work that is under way, and lets go of the file. The ledger must refuse more by now.
+    pub fn close(&self) {
+        self.with_active_file(|active| *active = None);
+        self.segments.close();
+    }
+
+    fn with_tail<T>(&self, work: impl FnOnce(&mut Tail) -> T) -> T {
+        let _shared = (Rank::LogLock.enter(), self.log_lock.read());
+        work(&mut self.tail.lock())
+    }
+}
+
+/// Those of the submissions that have been framed, each with its header.
+fn frames<'a>(
+    batch: &'a [Submission],
+    framed: &'a Framed,
+) -> impl DoubleEndedIterator<Item = (&'a Submission, &'a FrameHeader)> + Clone {
+    batch
+        .iter()
+        .zip(framed)
+        .filter_map(|(submission, header)| Some((submission, header.as_ref().ok()?)))
+}

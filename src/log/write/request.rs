@@ -1,0 +1,98 @@
+//! What a caller asks the log to append, and what it gets back.
+
+use std::ops::Range;
+use std::time::Instant;
+
+use crate::cursor::CursorValues;
+use crate::log::format::Position;
+use crate::log::format::frame::Section;
+use crate::log::format::record::{Records, Verdict};
+use crate::wait::Amount;
+use crate::{Error, Result};
+
+/// One frame that is to be appended.
+pub(crate) struct Request {
+    /// The ids, the time and the epoch are left for the appender to fill in.
+    pub records: Records,
+    pub events: StoredEvents,
+    pub must_sync: bool,
+    /// The values that cursors must have.
+    pub expectations: CursorValues,
+    /// The xid of the prepared transaction that this decides.
+    pub decides: Option<String>,
+    /// The room that its events hold until they are written.
+    pub reservation: Amount,
+}
+
+impl Request {
+    pub fn new(records: impl Into<Records>, must_sync: bool) -> Self {
+        Self {
+            records: records.into(),
+            events: StoredEvents::default(),
+            must_sync,
+            expectations: CursorValues::new(),
+            decides: None,
+            reservation: Amount::default(),
+        }
+    }
+
+    /// Whether the state may rule it out.
+    pub fn is_conditional(&self) -> bool {
+        !(self.expectations.is_empty() && self.records.cursors.is_empty())
+            || self.decides.is_some()
+            || matches!(self.records.verdict, Verdict::Prepare { .. })
+    }
+}
+
+/// A frame's events as they go to disk. The caller's thread checksums them, which spares the leader.
+#[derive(Default)]
+pub(crate) struct StoredEvents {
+    bytes: Vec<u8>,
+    section: Section,
+}
+
+impl StoredEvents {
+    pub fn new(bytes: Vec<u8>) -> Self {
+        Self { section: Section::of(&bytes), bytes }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub fn section(&self) -> Section {
+        self.section
+    }
+
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.bytes
+    }
+}
+
+/// Where a frame went, and the ids that it gave out.
+#[derive(Debug, Clone)]
+pub(crate) struct Appended {
+    pub position: Position,
+    pub ids: Range<u64>,
+}
+
+/// A request on its way through group commit, with a place for its outcome.
+pub(crate) struct Submission {
+    pub request: Request,
+    pub submitted: Instant,
+    /// Nobody may be left to give back its reservation and its claims, so a refusal does that.
+    pub is_detached: bool,
+    pub outcome: Option<Result<Appended>>,
+}
+
+impl Submission {
+    pub fn new(request: Request, is_detached: bool) -> Self {
+        Self { request, submitted: Instant::now(), is_detached, outcome: None }
+    }
+
+    /// After an error the request may be submitted again.
+    pub fn finish(self) -> (Request, Result<Appended>) {
+        let missing = || Err(Error::internal("a request came back from its group with no outcome"));
+        (self.request, self.outcome.unwrap_or_else(missing))
+    }
+}

@@ -1,0 +1,240 @@
+//! Staging frames, and writing them to the active file.
+//!
+//! Two things make the sync that follows faster. Blocks that have been written before need no
+//! metadata journalled, so small groups now and then write zeros ahead. And a write around the page
+//! cache needs no pages allocated and written back, so that is used while no taker is close behind.
+
+use std::io::{self, ErrorKind, IoSlice};
+use std::sync::Arc;
+
+use crate::Error;
+use crate::disk::{DiskFile, PAGE_LEN, Pages};
+use crate::error::is_out_of_space;
+use crate::log::files::active::ActiveFile;
+use crate::log::files::index::DataFiles;
+use crate::log::files::scanner::Scanner;
+use crate::log::format::Position;
+use crate::log::format::frame::{FrameHeader, Section};
+use crate::log::format::record::Records;
+
+/// Events at least this large are written from their transaction's own buffer.
+const COPY_LIMIT: usize = 16 << 10;
+/// Writing zeros ahead pays for groups up to this size.
+const ZERO_AHEAD_LIMIT: u64 = 64 << 10;
+const FIRST_ZERO_STEP: u64 = 8 << 10;
+static ZEROS: [u8; 512 << 10] = [0; 512 << 10];
+/// An uncached write is copied to aligned memory first, of which there is at most this much.
+const UNCACHED_LIMIT: u64 = 8 << 20;
+
+pub(super) enum WriteFailure {
+    /// The log is as it was.
+    NothingWritten(Error),
+    /// Some of the frames may be in the file.
+    PartlyWritten(Error),
+}
+
+pub(crate) struct FrameWriter {
+    files: Arc<DataFiles>,
+    salt: u32,
+    /// The records of the frame that will be staged next.
+    records: Vec<u8>,
+    staged: Vec<u8>,
+    /// Events that were not copied: where in `staged` they belong, and whose they are.
+    by_reference: Vec<(usize, usize)>,
+    /// The newest file that a take has read from.
+    taken_from: Option<u64>,
+    /// How far zeros have been written ahead.
+    zeroed_to: Position,
+    zero_step: u64,
+    pages: PageBuffer,
+}
+
+impl FrameWriter {
+    pub fn new(files: Arc<DataFiles>, salt: u32) -> Self {
+        Self {
+            files,
+            salt,
+            records: Vec::new(),
+            staged: Vec::new(),
+            by_reference: Vec::new(),
+            taken_from: None,
+            zeroed_to: Position::default(),
+            zero_step: FIRST_ZERO_STEP,
+            pages: PageBuffer::default(),
+        }
+    }
+
+    /// Encodes the records of the frame that will be staged next.
+    pub(super) fn encode_records(&mut self, records: &Records) -> Section {
+        self.taken_from = self.taken_from.max(records.takes.last().map(|taken| taken.resume.file));
+        self.records.clear();
+        records.encode(&mut self.records);
+        debug_assert_eq!(
+            Records::decode(&self.records).as_ref(),
+            Some(records),
+            "replay must agree"
+        );
+        Section::of(&self.records)
+    }
+
+    /// `owner` is how [`write`](Self::write) asks for `events` again.
+    pub(super) fn stage(&mut self, header: &FrameHeader, events: &[u8], owner: usize) {
+        header.encode(self.salt, &mut self.staged);
+        self.staged.extend_from_slice(&self.records);
+        if events.len() < COPY_LIMIT {
+            self.staged.extend_from_slice(events);
+        } else {
+            self.by_reference.push((self.staged.len(), owner));
+        }
+    }
+
+    pub(super) fn has_staged(&self) -> bool {
+        !self.staged.is_empty()
+    }
+
+    pub(super) fn discard_staged(&mut self) {
+        self.staged.clear();
+        self.staged.shrink_to(1 << 20);
+        self.by_reference.clear();
+    }
+
+    /// Writes the staged frames at `at`, in one call.
+    pub(super) fn write<'a>(
+        &mut self,
+        active: &ActiveFile,
+        at: Position,
+        events_of: impl Fn(usize) -> &'a [u8],
+        will_sync: bool,
+    ) -> Result<(), WriteFailure> {
+        let (mut parts, mut from) = (Vec::new(), 0);
+        for &(to, owner) in &self.by_reference {
+            parts.extend([IoSlice::new(&self.staged[from..to]), IoSlice::new(events_of(owner))]);
+            from = to;
+        }
+        parts.push(IoSlice::new(&self.staged[from..]));
+        let len: u64 = parts.iter().map(|part| part.len() as u64).sum();
+        let (layout, end) = (active.layout(), at.offset + len);
+
+        let mut zeros_end = end;
+        let is_in_new_blocks = at.at(end) > self.zeroed_to.max(at.at(layout.written_before));
+        if will_sync && len <= ZERO_AHEAD_LIMIT && is_in_new_blocks {
+            zeros_end = ((end + self.zero_step) / PAGE_LEN * PAGE_LEN).min(layout.allocated);
+            self.zeroed_to = at.at(zeros_end);
+            self.zero_step = (self.zero_step * 2).min(ZEROS.len() as u64);
+        }
+        let target = Target { files: &self.files, salt: self.salt, file: active.handle(), at };
+        let has_close_taker = self.taken_from.is_some_and(|taken| taken + 1 >= at.file);
+        let pages_end = zeros_end.next_multiple_of(PAGE_LEN);
+        if will_sync && !has_close_taker && len <= UNCACHED_LIMIT && pages_end <= layout.allocated {
+            return self.pages.write(&target, &parts, pages_end);
+        }
+        parts.push(IoSlice::new(&ZEROS[..(zeros_end - end) as usize]));
+        parts.retain(|part| !part.is_empty());
+        match target.file.write_at(&parts, at.offset) {
+            // A write through the cache that is refused has not stored its first byte.
+            Err(cause) if is_out_of_space(&cause) => {
+                Err(WriteFailure::NothingWritten(target.error(cause)))
+            }
+            first => target.finish(at.offset, &mut parts, first),
+        }
+    }
+}
+
+/// Where staged frames go.
+struct Target<'a> {
+    files: &'a Arc<DataFiles>,
+    salt: u32,
+    file: &'a dyn DiskFile,
+    at: Position,
+}
+
+impl Target<'_> {
+    /// Writes what the `first` attempt to write `parts` at `offset` left over.
+    fn finish(
+        &self,
+        offset: u64,
+        mut parts: &mut [IoSlice<'_>],
+        first: io::Result<usize>,
+    ) -> Result<(), WriteFailure> {
+        let first =
+            first.or_else(
+                |cause| if cause.kind() == ErrorKind::Interrupted { Ok(0) } else { Err(cause) },
+            );
+        let rest = first.and_then(|written| {
+            IoSlice::advance_slices(&mut parts, written);
+            self.file.write_all_at(parts, offset + written as u64)
+        });
+        rest.map_err(|cause| WriteFailure::PartlyWritten(self.error(cause)))
+    }
+
+    fn may_have_header_before(&self, end: u64) -> bool {
+        !matches!(Scanner::new(self.files.clone(), self.salt).next_header(self.at, end), Ok(None))
+    }
+
+    fn error(&self, cause: io::Error) -> Error {
+        Error::io("write", self.files.path(self.at.file), cause)
+    }
+}
+
+/// Aligned memory for uncached writes. Between two of them, it starts with the page that the log
+/// ends in, so that the next need not read that.
+#[derive(Default)]
+struct PageBuffer {
+    memory: Option<Pages>,
+    /// The end of the log, while that is so.
+    holds_page_of: Option<Position>,
+}
+
+impl PageBuffer {
+    /// Writes whole pages up to `pages_end`: what the first one holds already, `parts`, and zeros.
+    fn write(
+        &mut self,
+        target: &Target<'_>,
+        parts: &[IoSlice<'_>],
+        pages_end: u64,
+    ) -> Result<(), WriteFailure> {
+        let Target { file, at, .. } = *target;
+        let start = at.offset / PAGE_LEN * PAGE_LEN;
+        let nothing_written = |cause| WriteFailure::NothingWritten(target.error(cause));
+        let buffer = self
+            .starting_before(file, at, (pages_end - start) as usize)
+            .map_err(nothing_written)?;
+        let mut filled = (at.offset - start) as usize;
+        for part in parts {
+            buffer[filled..filled + part.len()].copy_from_slice(part);
+            filled += part.len();
+        }
+        buffer[filled..].fill(0);
+
+        match file.write_uncached(buffer, start) {
+            // It may have stored any part. If no frame's header is among that, the log is as it was.
+            Err(cause) if is_out_of_space(&cause) && !target.may_have_header_before(pages_end) => {
+                return Err(nothing_written(cause));
+            }
+            first => target.finish(start, &mut [IoSlice::new(buffer)], first)?,
+        }
+        buffer.copy_within(filled - filled % PAGE_LEN as usize..filled, 0);
+        self.holds_page_of = Some(at.at(start + filled as u64));
+        Ok(())
+    }
+
+    /// `len` bytes that start with what `file` holds in the page of `at`, up to `at`.
+    fn starting_before(
+        &mut self,
+        file: &dyn DiskFile,
+        at: Position,
+        len: usize,
+    ) -> io::Result<&mut [u8]> {
+        let is_current = self.holds_page_of.take() == Some(at);
+        let (memory, is_current) = match self.memory.take().filter(|memory| memory.len() >= len) {
+            Some(memory) => (memory, is_current),
+            None => (Pages::new(len)?, false),
+        };
+        let buffer = &mut self.memory.insert(memory)[..len];
+        let head = &mut buffer[..(at.offset % PAGE_LEN) as usize];
+        if !is_current && file.read_full_at(head, at.offset / PAGE_LEN * PAGE_LEN)? < head.len() {
+            return Err(ErrorKind::UnexpectedEof.into());
+        }
+        Ok(buffer)
+    }
+}

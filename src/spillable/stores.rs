@@ -1,0 +1,145 @@
+//! The three stores behind a spillable channel, which its handles and transactions share.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::options::SpillableOptions;
+use crate::file::joint;
+use crate::log::files::directory::is_sign_of_channel;
+use crate::memory::{Pool, State};
+use crate::sync::Mutex;
+use crate::wait::{Amount, Wait};
+use crate::{Error, FileChannel, Result, Settings, Transaction, inspect};
+
+pub(super) struct Shared {
+    pub pool: Pool<Spill>,
+    pub options: SpillableOptions,
+    pub head: FileChannel,
+    pub overflow: FileChannel,
+    closing: Mutex<()>,
+}
+
+#[derive(Default)]
+pub(super) struct Spill {
+    /// The open puts that have room in memory.
+    pub promised: Amount,
+    /// Commits that are writing to disk, outside the lock.
+    pub writers: usize,
+    /// Turns an id in `overflow` into one of this channel. It changes only while that is empty.
+    pub id_shift: u64,
+    /// What the file channels had dropped or skipped when that was last booked.
+    lost: u64,
+}
+
+impl State<Spill> {
+    pub fn is_spilling(&self) -> bool {
+        self.elsewhere > 0 || self.extra.writers > 0
+    }
+}
+
+impl Shared {
+    pub fn open(options: &SpillableOptions, dir: &Path) -> Result<Self> {
+        let overflow_dir = dir.join("overflow");
+        let plan = options.files.plan(&overflow_dir)?;
+        if plan.disk.list(dir).is_ok_and(|all| all.iter().any(is_sign_of_channel)) {
+            let reason = "it holds a file channel. Name a spillable one, or an empty directory";
+            return Err(Error::NotAChannel { dir: dir.to_owned(), reason: reason.to_owned() });
+        }
+        let uncounted = options.files.clone().set("capacity", "none")?;
+        // No limit may keep a close from saving what the channel has accepted.
+        let head = uncounted
+            .clone()
+            .set("max-bytes", "none")?
+            .min_free_space(0)
+            .keep_alive(Duration::ZERO)
+            .transaction_capacity(plan.settings.transaction_capacity as usize)
+            .max_event_size(plan.settings.max_event_size)
+            .on_damage(plan.settings.on_damage)
+            .packing_like(&plan.settings)
+            .data_dirs(Vec::<PathBuf>::new());
+        // A key that only `head` needs must be missed before `overflow` has been written to.
+        if plan.settings.lost_keys.is_empty()
+            && let Err(error @ Error::Key { .. }) = inspect::peek(dir.join("head"), &head)
+        {
+            return Err(error);
+        }
+        let (overflow, head) = (uncounted.open(overflow_dir)?, head.open(dir.join("head"))?);
+        if let Some((_, error)) = joint::recover(&[&overflow, &head]).stuck.pop() {
+            return Err(error);
+        }
+
+        let mut state = State::<Spill>::default();
+        state.elsewhere = (head.stats().events + overflow.stats().events) as i64;
+        state.extra.id_shift = head.log().next_id()?;
+        state.queue.next_id = state.extra.id_shift + overflow.log().next_id()?;
+        let pool = Pool::new(Settings { max_bytes: None, ..plan.settings }, state);
+        let (options, closing) = (options.clone(), Mutex::new(()));
+        Ok(Self { pool, options, head, overflow, closing })
+    }
+
+    /// Books what the file channels have dropped or skipped since the last time.
+    pub fn book_losses(&self, state: &mut State<Spill>) {
+        let mut lost = 0;
+        for file in [&self.head, &self.overflow] {
+            lost += file.log().dropped();
+        }
+        state.elsewhere -= (lost - state.extra.lost) as i64;
+        state.counters.dropped += lost - state.extra.lost;
+        if std::mem::replace(&mut state.extra.lost, lost) < lost {
+            self.pool.room_freed.notify_all();
+        }
+    }
+
+    /// Drops `count` of the oldest available events, if there are that many.
+    pub fn drop_oldest(&self, state: &mut State<Spill>, count: u64) -> Result<bool> {
+        let on_disk = self.head.stats().available + self.overflow.stats().available;
+        if state.queue.available().events + on_disk < count {
+            return Ok(false);
+        }
+        let discard = |file: &FileChannel, count| {
+            let dropped = file.log().drop_oldest(count, false);
+            dropped.map_err(Error::outside_commit)
+        };
+        let outcome = discard(&self.head, count).and_then(|from_head| {
+            let events = count - from_head;
+            let from_memory = state.queue.drop_oldest(Amount { events, bytes: 0 });
+            state.counters.dropped += from_memory;
+            discard(&self.overflow, events - from_memory)
+        });
+        self.book_losses(state);
+        outcome.map(|_| true)
+    }
+
+    pub fn close(&self) -> Result<()> {
+        self.head.check_process()?;
+        let _closing = self.closing.lock();
+        if std::mem::replace(&mut self.pool.state.lock().is_closed, true) {
+            return Ok(());
+        }
+        self.pool.wake_everyone();
+        // This also ends any commit that is waiting for disk space.
+        let overflow_closed = self.overflow.close();
+        let mut state = self.pool.state.lock();
+        while state.extra.writers > 0 {
+            Wait::new(Duration::MAX, None).until(&self.pool.room_freed, &mut state);
+        }
+        let events = state.queue.drain();
+        drop(state);
+        let saved = events.chunks(self.head.transaction_capacity()).try_for_each(|batch| {
+            let mut tx = self.head.begin_owned()?;
+            tx.put_batch(batch).and_then(|()| tx.commit()).map(drop)
+        });
+        saved.and(self.head.close()).and(overflow_closed)
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if let Err(error) = self.close()
+            && !matches!(error, Error::Forked { .. })
+        {
+            let dir = self.head.dir().display();
+            tracing::warn!("the events in memory may not have been saved in {dir}: {error}");
+        }
+    }
+}
