@@ -109,6 +109,8 @@ fn the_quarantine_keeps_what_can_be_read_and_the_bad_file_is_not_used_again() {
 
     let channel = roomy(&disk).open(DIR).unwrap();
     assert_eq!(drain(&channel).len() as u64, 20 - done.events_removed);
-    (0..4).for_each(|n| drop(put(&channel, n * 4000..(n + 1) * 4000).unwrap()));
+    for first in (0..16_000).step_by(4000) {
+        put(&channel, first..first + 4000).unwrap();
+    }
     assert_eq!(drain(&channel), list(0..16_000));
 }
