@@ -1,7 +1,9 @@
 //! The transactional interface that every kind of channel offers.
 
 use std::any::Any;
-use std::ops::Range;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -50,10 +52,124 @@ pub trait Channel: Send + Sync {
     /// [`Error::Closed`], and open transactions can no longer commit.
     fn close(&self) -> Result<()>;
 
-    /// Lets the processor recognise this crate's channels.
+    /// This channel's durable side, if it has one. A wrapper that changes what transactions do
+    /// should keep the default, since whoever gets the result goes round the wrapper.
+    fn durable(&self) -> Option<&dyn DurableChannel> {
+        None
+    }
+
+    /// Tells the processor in which order to reserve room and commit.
+    #[doc(hidden)]
+    fn storage(&self) -> Storage {
+        Storage::Other
+    }
+
+    /// Unused. It stays so that programs which implement it still compile.
     #[doc(hidden)]
     fn as_any(&self) -> Option<&dyn Any> {
         None
+    }
+}
+
+/// Where a channel keeps its events. A number is an address that all its clones share.
+#[derive(Debug, Clone, Copy)]
+pub enum Storage {
+    /// In a log that this process owns, so its transactions can choose whether to sync.
+    File,
+    Spillable(usize),
+    Memory(usize),
+    Other,
+}
+
+/// A channel that can keep a two-phase commit's state: a [`FileChannel`](crate::FileChannel), or a
+/// [`SharedChannel`](crate::remote::SharedChannel). Only this crate can implement it.
+///
+/// ```
+/// use file_channel::{Channel, Event, FileChannel};
+///
+/// # let dir = tempfile::tempdir()?;
+/// let channel: Box<dyn Channel> = Box::new(FileChannel::open(&dir)?);
+/// let orders = channel.durable().expect("a file channel is durable").claim("orders")?;
+/// let mut tx = orders.begin_owned()?;
+/// tx.put(Event::new("order 17"))?;
+/// tx.prepare_as("order-17", "orders", b"")?;
+/// assert_eq!(orders.commit_prepared("order-17")?.ids, 1..2);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub trait DurableChannel: Channel + fmt::Debug + Sealed {
+    /// The random id that the channel got when it was created, as 32 hexadecimal digits.
+    fn id(&self) -> String;
+
+    /// The `transaction-capacity` in force.
+    fn transaction_capacity(&self) -> usize;
+
+    /// Every cursor, with its committed value.
+    fn cursors(&self) -> Result<BTreeMap<String, Bytes>>;
+
+    /// The transactions that are in doubt, oldest first.
+    fn prepared(&self) -> Result<Vec<Prepared>>;
+
+    /// Reads the events that a prepared transaction puts or takes.
+    fn prepared_events(&self, xid: &str) -> Result<Vec<Event>>;
+
+    /// Durably commits a prepared transaction. An unknown xid gives [`Error::NotPrepared`].
+    fn commit_prepared(&self, xid: &str) -> Result<Receipt>;
+
+    /// Durably rolls a prepared transaction back. An unknown xid gives [`Error::NotPrepared`].
+    fn rollback_prepared(&self, xid: &str) -> Result<()>;
+
+    /// Makes every commit so far durable, whatever the `sync` setting.
+    fn sync(&self) -> Result<()>;
+
+    /// Holds `name` until the result is dropped, or gives [`Error::NameInUse`]. Claim an owner's
+    /// name before deciding its prepared transactions, and work through the result: two holders
+    /// would each take the other's work in progress for the remains of a crash.
+    fn claim(&self, name: &str) -> Result<Claim>;
+}
+
+/// Keeps other crates from implementing [`DurableChannel`].
+pub trait Sealed {
+    /// A clone, for those who were lent the channel and must keep it.
+    fn clone_durable(&self) -> Arc<dyn DurableChannel>;
+}
+
+/// A channel, for the one holder of a [claimed](DurableChannel::claim) name.
+#[must_use = "dropping it gives the name up"]
+pub struct Claim {
+    channel: Box<dyn DurableChannel>,
+    _guard: Box<dyn Send + Sync>,
+}
+
+impl Claim {
+    /// Dropping `channel` and `guard` must give the name up.
+    pub(crate) fn new(
+        channel: impl DurableChannel + 'static,
+        guard: impl Send + Sync + 'static,
+    ) -> Self {
+        Self { channel: Box::new(channel), _guard: Box::new(guard) }
+    }
+}
+
+impl Deref for Claim {
+    type Target = dyn DurableChannel;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.channel
+    }
+}
+
+impl fmt::Debug for Claim {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Claim").field("channel", &self.channel).finish_non_exhaustive()
+    }
+}
+
+/// Begins outside the rule of one transaction per thread, on a channel that allows that.
+pub(crate) fn begin_preferring_owned(channel: &dyn Channel) -> Result<Box<dyn Transaction>> {
+    match channel.begin_owned() {
+        Ok(tx) => Ok(tx),
+        Err(Error::Unsupported { .. }) => channel.begin(),
+        Err(error) => Err(error),
     }
 }
 
@@ -120,6 +236,14 @@ pub trait Transaction {
     /// Commits. After an error other than [`CommitUnknown`](Error::CommitUnknown), the
     /// transaction has been rolled back.
     fn commit(self: Box<Self>) -> Result<Receipt>;
+
+    /// Commits with or without a sync, whatever the `sync` setting says. Only the owned
+    /// transactions of a channel in [`Storage::File`] can.
+    #[doc(hidden)]
+    fn commit_syncing(self: Box<Self>, _must_sync: bool) -> Result<()> {
+        let reason = "this transaction cannot choose when to sync: use commit".to_owned();
+        Err(Error::Unsupported { reason })
+    }
 
     /// Forgets the puts, and returns the events taken to the head of the queue.
     fn rollback(self: Box<Self>) -> Result<()>;
@@ -200,6 +324,14 @@ macro_rules! forward_channel {
 
             fn close(&self) -> Result<()> {
                 C::close(self)
+            }
+
+            fn durable(&self) -> Option<&dyn DurableChannel> {
+                C::durable(self)
+            }
+
+            fn storage(&self) -> Storage {
+                C::storage(self)
             }
 
             fn as_any(&self) -> Option<&dyn Any> {

@@ -63,7 +63,7 @@ mod wire;
 
 pub use bytes::Bytes;
 
-pub use channel::{Channel, Receipt, Take, Transaction};
+pub use channel::{Channel, Claim, DurableChannel, Receipt, Take, Transaction};
 pub use cursor::RESERVED_CURSOR_PREFIX;
 pub use damage::{Damage, Recovery, TornTail};
 pub use error::{Error, ErrorKind, Limit, Result};

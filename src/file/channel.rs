@@ -1,6 +1,5 @@
 //! The handle on an open file channel.
 
-use std::any::Any;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
@@ -14,6 +13,7 @@ use super::options::FileOptions;
 use super::owned::OwnedTransaction;
 use super::role::Role;
 use super::transaction::FileBackedTransaction;
+use crate::channel::{Claim, DurableChannel, Sealed, Storage};
 use crate::log::Log;
 use crate::log::recovery::OpenPlan;
 use crate::nonblocking::Workers;
@@ -298,12 +298,60 @@ impl Channel for FileChannel {
         self.stats()
     }
 
-    fn as_any(&self) -> Option<&dyn Any> {
+    fn durable(&self) -> Option<&dyn DurableChannel> {
         Some(self)
+    }
+
+    fn storage(&self) -> Storage {
+        Storage::File
     }
 
     fn close(&self) -> Result<()> {
         self.close()
+    }
+}
+
+impl DurableChannel for FileChannel {
+    fn id(&self) -> String {
+        self.id()
+    }
+
+    fn transaction_capacity(&self) -> usize {
+        self.transaction_capacity()
+    }
+
+    fn cursors(&self) -> Result<BTreeMap<String, Bytes>> {
+        self.cursors()
+    }
+
+    fn prepared(&self) -> Result<Vec<Prepared>> {
+        self.prepared()
+    }
+
+    fn prepared_events(&self, xid: &str) -> Result<Vec<Event>> {
+        self.prepared_events(xid)
+    }
+
+    fn commit_prepared(&self, xid: &str) -> Result<Receipt> {
+        self.commit_prepared(xid)
+    }
+
+    fn rollback_prepared(&self, xid: &str) -> Result<()> {
+        self.rollback_prepared(xid)
+    }
+
+    fn sync(&self) -> Result<()> {
+        self.own_log()?.sync()
+    }
+
+    fn claim(&self, name: &str) -> Result<Claim> {
+        Ok(Claim::new(self.clone(), self.claim_role(name.to_owned())?))
+    }
+}
+
+impl Sealed for FileChannel {
+    fn clone_durable(&self) -> Arc<dyn DurableChannel> {
+        Arc::new(self.clone())
     }
 }
 

@@ -2,15 +2,13 @@
 //!
 //! All but the first channel prepare. The first one's commit is the decision: it sets a cursor,
 //! named after the xid, that lists the others and stays until they have committed. No cursor means
-//! abort. Whoever works on an xid holds a role of that name on the deciding channel, so recovery
+//! abort. Whoever works on an xid claims that name on the deciding channel, so recovery
 //! never mistakes a commit under way for the remains of a crash.
 
 use std::collections::BTreeSet;
 
-use super::channel::FileChannel;
-use super::owned::OwnedTransaction;
 use crate::random::random;
-use crate::{Error, Result, Transaction};
+use crate::{DurableChannel, Error, Result, Transaction};
 
 const OWNER: &str = "file-channel/joint";
 const ID_LEN: usize = 32;
@@ -22,24 +20,26 @@ pub(crate) enum Decided {
     Unfinished(Error),
 }
 
+/// A channel whose log this process owns, and an owned transaction on it.
+pub(crate) type Part<'a> = (&'a dyn DurableChannel, Box<dyn Transaction + Send>);
+
 /// Commits every part or none. After an error, parts may be left for [`recover`].
-pub(crate) fn commit(parts: Vec<(&FileChannel, OwnedTransaction)>) -> Result<Decided> {
+pub(crate) fn commit(parts: Vec<Part<'_>>) -> Result<Decided> {
     let mut parts = parts.into_iter();
     let Some((first, mut deciding)) = parts.next() else { return Ok(Decided::Finished) };
-    let others: Vec<&FileChannel> = parts.as_slice().iter().map(|(other, _)| *other).collect();
+    let others: Vec<&dyn DurableChannel> =
+        parts.as_slice().iter().map(|(other, _)| *other).collect();
     if others.is_empty() {
         return deciding.commit().map(|_| Decided::Finished);
     }
 
     let xid = format!("{OWNER}/{:032x}", u128::from_le_bytes(random()?));
-    let _role = first.claim_role(xid.clone())?;
+    let _claim = first.claim(&xid)?;
     let listed: String = others.iter().map(|other| other.id()).collect();
     deciding.set_cursor(&xid, listed.as_bytes())?;
 
     let decision = parts
-        .try_for_each(|(_, tx)| {
-            Box::new(tx).prepare_as(&xid, OWNER, first.id().as_bytes()).map(drop)
-        })
+        .try_for_each(|(_, tx)| tx.prepare_as(&xid, OWNER, first.id().as_bytes()).map(drop))
         .map_err(Error::outside_commit)
         .and_then(|()| deciding.commit_syncing(true));
     if let Err(error) = decision {
@@ -66,11 +66,11 @@ pub(crate) struct Leftovers {
 
 /// Decides what joint commits have left in these channels. A part whose deciding channel is not
 /// among them stays prepared, and a decision stays while it lists a channel that is not.
-pub(crate) fn recover(channels: &[&FileChannel]) -> Leftovers {
+pub(crate) fn recover(channels: &[&dyn DurableChannel]) -> Leftovers {
     let mut leftovers = Leftovers::default();
     let mut open: Vec<(String, String)> = Vec::new();
     for channel in channels {
-        match open_commits(channel) {
+        match open_commits(*channel) {
             Ok(found) => open.extend(found),
             Err(error) => leftovers.stuck.push((channel.id(), error)),
         }
@@ -78,8 +78,8 @@ pub(crate) fn recover(channels: &[&FileChannel]) -> Leftovers {
     let mut seen = BTreeSet::new();
     for (xid, first) in open.iter().filter(|(xid, _)| seen.insert(xid.clone())) {
         let Some(first) = channels.iter().find(|channel| channel.id() == *first) else { continue };
-        match first.claim_role(xid.clone()) {
-            Ok(_role) => settle(first, xid, channels, &mut leftovers.stuck),
+        match first.claim(xid) {
+            Ok(_claim) => settle(*first, xid, channels, &mut leftovers.stuck),
             Err(_) => leftovers.was_busy = true,
         }
     }
@@ -87,7 +87,7 @@ pub(crate) fn recover(channels: &[&FileChannel]) -> Leftovers {
 }
 
 /// The xids that a channel knows of, each with the id of the channel that decides it.
-fn open_commits(channel: &FileChannel) -> Result<impl Iterator<Item = (String, String)>> {
+fn open_commits(channel: &dyn DurableChannel) -> Result<impl Iterator<Item = (String, String)>> {
     let parts = channel.prepared()?.into_iter().filter(|part| part.owner == OWNER);
     let decisions = channel.cursors()?.into_keys().filter(|name| name.starts_with(OWNER));
     let parts = parts.map(|part| (part.xid, String::from_utf8_lossy(&part.destination).into()));
@@ -95,19 +95,23 @@ fn open_commits(channel: &FileChannel) -> Result<impl Iterator<Item = (String, S
 }
 
 fn settle(
-    first: &FileChannel,
+    first: &dyn DurableChannel,
     xid: &str,
-    channels: &[&FileChannel],
+    channels: &[&dyn DurableChannel],
     stuck: &mut Vec<(String, Error)>,
 ) {
     // A decision that can be read is durable: its commit synced, or else the reopen did.
     let decision = first.cursor(xid);
     let mut finished = BTreeSet::new();
     for channel in channels {
-        let outcome = channel.log().check_prepared(xid).and_then(|()| match decision.clone()? {
-            Some(_) => channel.commit_prepared(xid).map(drop),
-            None => channel.rollback_prepared(xid),
-        });
+        let outcome = match &decision {
+            Ok(Some(_)) => channel.commit_prepared(xid).map(drop),
+            Ok(None) => channel.rollback_prepared(xid),
+            // A decision that cannot be read holds up only the channels that have a part.
+            Err(error) => channel.prepared().and_then(|parts| {
+                if parts.iter().any(|part| part.xid == xid) { Err(error.clone()) } else { Ok(()) }
+            }),
+        };
         match done(outcome) {
             Ok(()) => drop(finished.insert(channel.id().into_bytes())),
             Err(error) => stuck.push((channel.id(), error.outside_commit())),
@@ -130,7 +134,7 @@ fn done<T>(outcome: Result<T>) -> Result<()> {
 }
 
 /// Removes a decision. It needs no sync: if a crash brings it back, recovery removes it again.
-fn forget(first: &FileChannel, xid: &str) -> Result<()> {
+fn forget(first: &dyn DurableChannel, xid: &str) -> Result<()> {
     let mut tx = first.begin_owned()?;
     tx.remove_cursor(xid)?;
     tx.commit_syncing(false)

@@ -107,6 +107,10 @@ impl Transaction for OwnedTransaction {
         (*self).commit()
     }
 
+    fn commit_syncing(self: Box<Self>, must_sync: bool) -> Result<()> {
+        (*self).commit_syncing(must_sync)
+    }
+
     fn rollback(self: Box<Self>) -> Result<()> {
         (*self).rollback()
     }

@@ -4,7 +4,6 @@ mod pool;
 mod queue;
 mod transaction;
 
-use std::any::Any;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,6 +14,7 @@ pub(crate) use pool::{Locked, Pool, State, Waiting};
 pub(crate) use queue::Run;
 
 use self::transaction::{Cursors, MemoryTransaction};
+use crate::channel::Storage;
 use crate::nonblocking::Workers;
 use crate::settings::{Setting, Settings, refuse};
 use crate::thread_bound::Bound;
@@ -53,11 +53,6 @@ impl MemoryChannel {
     pub fn options() -> MemoryOptions {
         MemoryOptions::default()
     }
-
-    /// The same for every clone.
-    pub(crate) fn address(&self) -> usize {
-        Arc::as_ptr(&self.pool).addr()
-    }
 }
 
 impl Channel for MemoryChannel {
@@ -83,8 +78,8 @@ impl Channel for MemoryChannel {
         Ok(())
     }
 
-    fn as_any(&self) -> Option<&dyn Any> {
-        Some(self)
+    fn storage(&self) -> Storage {
+        Storage::Memory(Arc::as_ptr(&self.pool).addr())
     }
 }
 

@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
+use crate::channel::Storage;
 use crate::file::joint::{self, Decided};
-use crate::{
-    Channel, Error, Event, FileChannel, MemoryChannel, Result, SpillableMemoryChannel, Transaction,
-};
+use crate::{Channel, DurableChannel, Error, Event, Result, StopToken, Transaction};
 
 /// Sorts channels the same way in every processor. Room is reserved in this order, so that no two
 /// batches wait for each other. Commits follow it too: those that are likeliest to fail go first,
@@ -26,31 +25,40 @@ pub(super) struct Outlet {
 
 impl Outlet {
     pub fn new(name: String, channel: Box<dyn Channel>) -> Self {
-        let known = channel.as_any().and_then(|any| {
-            let file = any.downcast_ref().map(FileChannel::id).map(Rank::File);
-            let memory = any.downcast_ref().map(MemoryChannel::address).map(Rank::Memory);
-            let spillable = any.downcast_ref().map(SpillableMemoryChannel::address);
-            file.or(memory).or(spillable.map(Rank::Spillable))
-        });
-        Self { rank: known.unwrap_or_else(|| Rank::Unknown(name.clone())), name, channel }
+        let rank = match (channel.storage(), channel.durable()) {
+            (Storage::File, Some(file)) => Rank::File(file.id()),
+            (Storage::Spillable(address), _) => Rank::Spillable(address),
+            (Storage::Memory(address), _) => Rank::Memory(address),
+            _ => Rank::Unknown(name.clone()),
+        };
+        Self { name, rank, channel }
     }
 
-    pub fn file(&self) -> Option<&FileChannel> {
-        self.channel.as_any()?.downcast_ref()
+    /// The channel, if it can take part in a joint commit.
+    pub fn file(&self) -> Option<&dyn DurableChannel> {
+        self.channel.durable().filter(|_| matches!(self.rank, Rank::File(_)))
+    }
+
+    pub fn close(&self) -> Result<()> {
+        self.channel.close()
     }
 }
 
 /// Delivers each channel's share. They must be sorted by rank.
-pub(super) fn deliver(shares: &[(&Outlet, &[Event])]) -> Result<Decided> {
+pub(super) fn deliver(shares: &[(&Outlet, &[Event])], stop: Option<&StopToken>) -> Result<Decided> {
+    let put = |tx: &mut dyn Transaction, events| {
+        stop.inspect(|stop| tx.stop_on(stop));
+        tx.put_batch(events)
+    };
     let (mut early, mut files, mut late) = (Vec::new(), Vec::new(), Vec::new());
     for &(outlet, events) in shares {
         if let Some(file) = outlet.file() {
             let mut tx = file.begin_owned()?;
-            tx.put_batch(events)?;
+            put(&mut *tx, events)?;
             files.push((file, tx));
         } else {
             let mut tx = outlet.channel.begin()?;
-            tx.put_batch(events)?;
+            put(&mut *tx, events)?;
             if matches!(outlet.rank, Rank::Unknown(_)) { &mut early } else { &mut late }.push(tx);
         }
     }

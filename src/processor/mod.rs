@@ -22,58 +22,36 @@
 
 mod delivery;
 mod interceptor;
+mod pipeline;
 mod selector;
 
 use std::fmt;
+use std::sync::Arc;
 
 pub(crate) use interceptor::with_time;
 pub use interceptor::{Interceptor, filter, static_header, timestamp};
+pub use pipeline::ProcessorStats;
 pub use selector::{LoadBalancing, Multiplexing, Replicating, Route, Selector};
 
-use self::delivery::{Outlet, Rank, deliver};
-use self::selector::Need;
-use crate::file::joint::{self, Decided};
-use crate::sync::Mutex;
-use crate::{Channel, Error, Event, Result};
+use self::delivery::Outlet;
+use self::pipeline::Pipeline;
+use crate::fork::Origin;
+use crate::nonblocking::ThreadPool;
+use crate::{
+    AsyncChannel, BoxFuture, Channel, Error, Event, PutBatch, Receipt, Result, StopToken, Take,
+    TakenBatch,
+};
 
 /// A decision lists the channels that it concerns, and must fit in a cursor.
 pub(crate) const MAX_CHANNELS: usize = 128;
 
 /// Puts a source's events into its channels. Threads may share one, and several may share channels.
 pub struct ChannelProcessor {
-    names: Vec<String>,
-    /// By rank, each with its place in `names`.
-    outlets: Vec<(usize, Outlet)>,
-    selector: Box<dyn Selector>,
-    interceptors: Vec<Box<dyn Interceptor>>,
-    /// Whether the file channels may hold the remains of a batch. Locked during recovery.
-    needs_recovery: Mutex<bool>,
-    stats: Mutex<ProcessorStats>,
-}
-
-/// What a [`ChannelProcessor`] has done. Counts of events cover only the batches that succeeded.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct ProcessorStats {
-    /// Events given to it.
-    pub received: u64,
-    /// Events that an interceptor dropped.
-    pub filtered: u64,
-    /// Events that the selector chose no channel for.
-    pub unrouted: u64,
-    /// Events that an optional channel failed to store, once for each such channel.
-    pub optional_failures: u64,
-    /// Batches that gave an error.
-    pub failed_batches: u64,
-    /// Batches that succeeded, but whose commit had to be finished later.
-    pub deferred_batches: u64,
-}
-
-/// One channel's events of a batch.
-#[derive(Clone, Default)]
-struct Share {
-    required: Vec<Event>,
-    optional: Vec<Event>,
+    pipeline: Arc<Pipeline>,
+    putters: Arc<ThreadPool>,
+    /// Its own thread, since every putter may be waiting for the close.
+    closer: Arc<ThreadPool>,
+    origin: Origin,
 }
 
 impl ChannelProcessor {
@@ -96,16 +74,18 @@ impl ChannelProcessor {
     /// once they are reopened and [recovered](Self::recover). [`Error::PartlyCommitted`] names the
     /// channels that have it.
     pub fn process_batch(&self, events: impl IntoIterator<Item = Event>) -> Result<()> {
-        let mut batch = ProcessorStats::default();
-        let outcome = self.route(events, &mut batch).and_then(|all| self.store(&all, &mut batch));
-        let mut stats = self.stats.lock();
-        outcome.inspect_err(|_| stats.failed_batches += 1)?;
-        stats.received += batch.received;
-        stats.filtered += batch.filtered;
-        stats.unrouted += batch.unrouted;
-        stats.optional_failures += batch.optional_failures;
-        stats.deferred_batches += batch.deferred_batches;
-        Ok(())
+        self.pipeline.process(events, None)
+    }
+
+    /// Like [`process_batch`](Self::process_batch), and `stop` ends its waits for room. If that was
+    /// in a required channel, none has the batch and the error is [`Error::Stopped`]. An optional
+    /// channel misses the batch.
+    pub fn process_batch_until(
+        &self,
+        events: impl IntoIterator<Item = Event>,
+        stop: &StopToken,
+    ) -> Result<()> {
+        self.pipeline.process(events, Some(stop))
     }
 
     /// Finishes or undoes the batches that a crash or a failure left in the file channels.
@@ -113,92 +93,80 @@ impl ChannelProcessor {
     /// Building the processor does this, and so does the next batch after a failure. Call it to
     /// make such a batch visible when no other is coming.
     pub fn recover(&self) -> Result<()> {
-        *self.needs_recovery.lock() = true;
-        self.stuck_channels().pop().map_or(Ok(()), |(_, error)| Err(error))
+        self.pipeline.recover()
     }
 
     /// Its counters.
     pub fn stats(&self) -> ProcessorStats {
-        *self.stats.lock()
+        self.pipeline.stats()
     }
 
-    fn route(
-        &self,
-        events: impl IntoIterator<Item = Event>,
-        stats: &mut ProcessorStats,
-    ) -> Result<Vec<Share>> {
-        let mut shares = vec![Share::default(); self.names.len()];
-        let mut route = Route::new(&self.names);
-        for event in events {
-            stats.received += 1;
-            let mut chain = self.interceptors.iter();
-            let Some(event) = chain.try_fold(event, |event, step| step.intercept(event)) else {
-                stats.filtered += 1;
-                continue;
+    /// Closes every channel, and gives the first error. Batches that wait for room wake with
+    /// [`Error::Closed`].
+    pub fn close(&self) -> Result<()> {
+        self.pipeline.close()
+    }
+
+    /// A forked child has none of the pools' threads, and would wait for them for ever.
+    fn check_process(&self) -> Result<()> {
+        if !self.origin.is_forked() {
+            return Ok(());
+        }
+        let reason =
+            "this processor's threads are in the parent process: build another after a fork";
+        Err(Error::Unsupported { reason: reason.to_owned() })
+    }
+}
+
+/// A put is a [`process_batch`](ChannelProcessor::process_batch) on one of 16 threads, and its
+/// receipt has no ids. Dropping the future ends its waits for room. Takes, and cursors in a batch,
+/// give [`Error::Unsupported`].
+impl AsyncChannel for ChannelProcessor {
+    fn put_batch_async(&self, batch: PutBatch) -> BoxFuture<'_, Result<Receipt>> {
+        Box::pin(async move {
+            self.check_process()?;
+            let (events, cursors) = batch.into_parts();
+            if !cursors.is_empty() {
+                let reason = "a processor has no cursors: put the batch in one channel instead";
+                return Err(Error::Unsupported { reason: reason.to_owned() });
+            }
+            let cancel = StopOnDrop(StopToken::new());
+            let (pipeline, stop) = (self.pipeline.clone(), cancel.0.clone());
+            let work = move || match stop.is_stopped() {
+                true => Err(Error::Stopped),
+                false => pipeline.process(events, Some(&stop)),
             };
-            self.selector.select(&event, &mut route);
-            stats.unrouted += u64::from(route.needs.iter().all(Option::is_none));
-            for (share, need) in shares.iter_mut().zip(&mut route.needs) {
-                match need.take() {
-                    Some(Need::Required) => share.required.push(event.clone()),
-                    Some(Need::Optional) => share.optional.push(event.clone()),
-                    None => {}
-                }
-            }
-        }
-        route.check().map(|()| shares)
+            self.putters.run(work).await.map(|()| Receipt::default())
+        })
     }
 
-    fn store(&self, shares: &[Share], stats: &mut ProcessorStats) -> Result<()> {
-        let stuck = self.stuck_channels();
-        // A channel gets nothing new while it is behind, so order holds and remains do not pile up.
-        let deliver_in_turn = |shares: &[(&Outlet, &[Event])]| {
-            let is_wanted = |rank: &Rank| shares.iter().any(|(outlet, _)| outlet.rank == *rank);
-            match stuck.iter().find(|(rank, _)| is_wanted(rank)) {
-                Some((_, error)) => Err(error.clone()),
-                None => deliver(shares),
-            }
-        };
-        let chosen = |part: fn(&Share) -> &[Event]| {
-            let all =
-                self.outlets.iter().map(move |(index, outlet)| (outlet, part(&shares[*index])));
-            all.filter(|(_, events)| !events.is_empty())
-        };
-
-        let outcome = deliver_in_turn(&chosen(|share| &share.required).collect::<Vec<_>>());
-        if !matches!(outcome, Ok(Decided::Finished)) {
-            *self.needs_recovery.lock() = true;
-        }
-        if let Decided::Unfinished(error) = outcome? {
-            tracing::warn!("a batch is stored, and its commit will be finished later: {error}");
-            stats.deferred_batches += 1;
-        }
-        for (outlet, events) in chosen(|share| &share.optional) {
-            if let Err(error) = deliver_in_turn(&[(outlet, events)]) {
-                let (name, count) = (&outlet.name, events.len());
-                tracing::warn!("the optional channel {name:?} missed {count} events: {error}");
-                stats.optional_failures += count as u64;
-            }
-        }
-        Ok(())
+    fn take_async(&self, _take: Take) -> BoxFuture<'_, Result<TakenBatch>> {
+        let reason = "a processor only puts: take from one of its channels".to_owned();
+        Box::pin(std::future::ready(Err(Error::Unsupported { reason })))
     }
 
-    /// Recovers if there is reason to, and gives the channels where that failed.
-    fn stuck_channels(&self) -> Vec<(Rank, Error)> {
-        let mut needs_recovery = self.needs_recovery.lock();
-        if !*needs_recovery {
-            return Vec::new();
-        }
-        let files: Vec<_> = self.outlets.iter().filter_map(|(_, outlet)| outlet.file()).collect();
-        let leftovers = joint::recover(&files);
-        *needs_recovery = leftovers.was_busy || !leftovers.stuck.is_empty();
-        leftovers.stuck.into_iter().map(|(id, error)| (Rank::File(id), error)).collect()
+    fn close_async(&self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            self.check_process()?;
+            let pipeline = self.pipeline.clone();
+            self.closer.run(move || pipeline.close()).await
+        })
+    }
+}
+
+struct StopOnDrop(StopToken);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.stop();
     }
 }
 
 impl fmt::Debug for ChannelProcessor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ChannelProcessor").field("channels", &self.names).finish_non_exhaustive()
+        f.debug_struct("ChannelProcessor")
+            .field("channels", &self.pipeline.names())
+            .finish_non_exhaustive()
     }
 }
 
@@ -243,16 +211,12 @@ impl ProcessorBuilder {
                 return Err(Error::invalid(reason));
             }
         }
-        let names: Vec<String> = outlets.iter().map(|outlet| outlet.name.clone()).collect();
-        let mut route = Route::new(&names);
-        selector.channel_names().into_iter().for_each(|name| route.required(name));
-        route.check()?;
-
-        let mut outlets: Vec<_> = outlets.into_iter().enumerate().collect();
-        outlets.sort_by(|(_, a), (_, b)| a.rank.cmp(&b.rank));
-        let (needs_recovery, stats) = (Mutex::new(true), Mutex::default());
-        let processor =
-            ChannelProcessor { names, outlets, selector, interceptors, needs_recovery, stats };
+        let processor = ChannelProcessor {
+            pipeline: Arc::new(Pipeline::new(outlets, selector, interceptors)?),
+            putters: ThreadPool::new("processor-put", 16),
+            closer: ThreadPool::new("processor-close", 1),
+            origin: Origin::current(),
+        };
         if let Err(error) = processor.recover() {
             tracing::warn!("an earlier batch cannot be finished yet: {error}");
         }

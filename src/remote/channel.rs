@@ -17,12 +17,10 @@ use super::protocol::{Reply, Request};
 use super::server::LINGER;
 use super::session::{LONGEST_WAIT, recover};
 use super::transaction::SharedTransaction;
-use crate::sink::DurableChannel;
-use crate::sink::store::{Claim, Handle, Preparable, Sealed, Store};
 use crate::thread_bound::ThreadBound;
 use crate::{
-    Channel, Error, Event, FileChannel, FileOptions, Health, Prepared, Receipt, Result, Stats,
-    Transaction,
+    Channel, DurableChannel, Error, FileChannel, FileOptions, Health, Prepared, Receipt, Result,
+    Stats, Transaction,
 };
 
 /// How long `reopen_if_failed` gives an owner that cannot reopen to make way instead.
@@ -87,6 +85,12 @@ impl SharedChannel {
 
     fn new(member: Arc<Membership>, role: Option<String>) -> Self {
         Self { links: Arc::new(Links { idle: Mutex::default(), role, member }) }
+    }
+
+    /// A handle whose every link claims `role`.
+    pub(super) fn with_role(&self, role: &str) -> Result<Self> {
+        let claimant = Self::new(Arc::clone(&self.links.member), Some(role.to_owned()));
+        claimant.try_stats().map(|_| claimant)
     }
 
     /// Begins a transaction. A thread may have one open on each channel.
@@ -242,7 +246,7 @@ impl SharedChannel {
         Link::new(&self.links.member, self.links.role.clone())
     }
 
-    fn with_link<T>(&self, work: impl FnOnce(&mut Link) -> T) -> T {
+    pub(super) fn with_link<T>(&self, work: impl FnOnce(&mut Link) -> T) -> T {
         let mut link = self.borrow_link();
         let outcome = work(&mut link);
         self.return_link(&mut link);
@@ -294,54 +298,12 @@ impl Channel for SharedChannel {
         })
     }
 
+    fn durable(&self) -> Option<&dyn DurableChannel> {
+        Some(self)
+    }
+
     fn close(&self) -> Result<()> {
         self.close_patiently(|waited| waited < LINGER)
-    }
-}
-
-impl DurableChannel for SharedChannel {}
-
-impl Sealed for SharedChannel {
-    fn handle(&self) -> Handle {
-        Handle(Arc::new(self.clone()))
-    }
-}
-
-impl Store for SharedChannel {
-    fn id(&self) -> String {
-        self.id()
-    }
-
-    fn transaction_capacity(&self) -> usize {
-        self.transaction_capacity()
-    }
-
-    /// A driver does one thing at a time, so it keeps to one link, and so to one claim.
-    fn claim(&self, role: String) -> Result<Claim> {
-        let claimant = Self::new(Arc::clone(&self.links.member), Some(role));
-        claimant.try_stats()?;
-        Ok(Claim { store: Box::new(claimant), _role: None })
-    }
-
-    fn begin_unbound(&self) -> Result<Box<dyn Preparable>> {
-        Ok(Box::new(SharedTransaction::new(self, None)))
-    }
-
-    fn prepared(&self) -> Result<Vec<Prepared>> {
-        self.prepared()
-    }
-
-    fn prepared_events(&self, xid: &str) -> Result<Vec<Event>> {
-        let request = Request::PreparedEvents { xid: xid.to_owned() };
-        ask!(self, request, Reply::Events(events) => events)
-    }
-
-    fn decide(&self, xid: &str, commits: bool) -> Result<()> {
-        self.decide(xid, commits).map(drop)
-    }
-
-    fn sync(&self) -> Result<()> {
-        ask!(self, Request::Sync, Reply::Done => ())
     }
 }
 

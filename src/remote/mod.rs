@@ -25,6 +25,7 @@
 mod admission;
 mod channel;
 mod connection;
+mod durable;
 #[cfg(fuzzing)]
 pub(crate) mod fuzzing;
 mod gate;

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 
@@ -12,10 +12,9 @@ use super::link::{Link, MAX_ATTEMPTS};
 use super::protocol::{MAX_BATCH_BYTES, MAX_BATCH_EVENTS, Reply, Request};
 use super::session::LONGEST_WAIT;
 use crate::cursor::CursorEdits;
-use crate::sink::store::Preparable;
 use crate::thread_bound::ThreadBound;
 use crate::wait::Deadline;
-use crate::{Error, Event, Limit, Receipt, Result, Take, Transaction};
+use crate::{Error, Event, Limit, Prepared, Receipt, Result, Take, Transaction};
 
 /// A transaction on a [`SharedChannel`]. As on a file channel, it puts or takes, never both, and
 /// dropping it rolls it back. Its calls are those of [`Transaction`].
@@ -28,7 +27,7 @@ pub struct SharedTransaction {
     link: Link,
     keep_alive: Duration,
     cursors: CursorEdits,
-    has_puts: bool,
+    puts: u64,
     /// The ids of the events taken.
     taken: Vec<u64>,
     channel: SharedChannel,
@@ -41,7 +40,7 @@ impl SharedTransaction {
             link: channel.borrow_link(),
             keep_alive: channel.keep_alive(),
             cursors: CursorEdits::default(),
-            has_puts: false,
+            puts: 0,
             taken: Vec::new(),
             channel: channel.clone(),
         }
@@ -81,11 +80,11 @@ impl SharedTransaction {
     }
 
     fn holds_events(&self) -> bool {
-        self.has_puts || !self.taken.is_empty()
+        self.puts > 0 || !self.taken.is_empty()
     }
 
     fn forget_events(&mut self) {
-        self.has_puts = false;
+        self.puts = 0;
         self.taken.clear();
     }
 
@@ -105,7 +104,7 @@ impl SharedTransaction {
     /// Takes the same events from the next owner. They have most likely been delivered by now, and
     /// this spares their destination a second copy.
     fn take_again(&mut self) -> Result<()> {
-        if self.has_puts {
+        if self.puts > 0 {
             return Err(self.link.disconnected());
         }
         let wanted = std::mem::take(&mut self.taken);
@@ -142,7 +141,7 @@ impl Transaction for SharedTransaction {
                 // A refusal that comes sooner is final, as when two transactions would deadlock.
                 Err(e) if e.is_full() && wait > LONGEST_WAIT && asked.elapsed() >= LONGEST_WAIT => {
                 }
-                outcome => return outcome.map(|_| self.has_puts |= !events.is_empty()),
+                outcome => return outcome.map(|_| self.puts += events.len() as u64),
             }
         }
     }
@@ -191,18 +190,29 @@ impl Transaction for SharedTransaction {
     fn rollback(self: Box<Self>) -> Result<()> {
         (*self).rollback()
     }
-}
 
-impl Preparable for SharedTransaction {
     /// After `Disconnected` it may be prepared all the same, which the driver's recovery finds out.
-    fn prepare(mut self: Box<Self>, xid: &str, owner: &str, destination: &[u8]) -> Result<()> {
+    fn prepare_as(
+        mut self: Box<Self>,
+        xid: &str,
+        owner: &str,
+        destination: &[u8],
+    ) -> Result<Prepared> {
+        let prepared = Prepared {
+            xid: xid.to_owned(),
+            owner: owner.to_owned(),
+            destination: Bytes::copy_from_slice(destination),
+            puts: self.puts,
+            takes: self.taken.len() as u64,
+            since: SystemTime::now(),
+        };
         let request = Request::Prepare {
             cursors: std::mem::take(&mut self.cursors),
             xid: xid.to_owned(),
             owner: owner.to_owned(),
             destination: Bytes::copy_from_slice(destination),
         };
-        self.send(&request).map(|_| self.forget_events())
+        self.send(&request).map(|_| self.forget_events()).map(|()| prepared)
     }
 }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use std::time::Duration;
 
 use super::protocol::{Pending, Protocol, Step};
-use super::{DriverOptions, DurableChannel, Fate, TwoPhaseCommitSink};
+use super::{DriverChannel, DriverOptions, Fate, TwoPhaseCommitSink};
 use crate::{Error, Result};
 
 /// Keeps one driver well within the channel's limits on prepared transactions.
@@ -59,7 +59,7 @@ fn end_after(checkpoint_id: u64) -> Result<u64> {
 
 impl<S: TwoPhaseCommitSink> CoordinatedDriver<S> {
     /// A channel has one driver of a name at a time.
-    pub fn new(channel: &impl DurableChannel, sink: S, options: DriverOptions) -> Result<Self> {
+    pub fn new(channel: &impl DriverChannel, sink: S, options: DriverOptions) -> Result<Self> {
         Ok(Self { protocol: Protocol::new(channel, sink, options)?, pending: None, progress: None })
     }
 
@@ -104,7 +104,7 @@ impl<S: TwoPhaseCommitSink> CoordinatedDriver<S> {
                 "checkpoint {checkpoint_id} must come after {last}"
             )));
         }
-        let mut available = self.protocol.channel.stats().available;
+        let mut available = self.protocol.source.channel().stats().available;
         loop {
             match self.stage(available.try_into().unwrap_or(usize::MAX), Duration::ZERO)? {
                 count @ 1.. if count < available => available -= count,

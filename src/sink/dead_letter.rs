@@ -5,29 +5,49 @@
 
 use std::sync::Arc;
 
-use super::store::Store;
-use crate::{Error, Event, RESERVED_CURSOR_PREFIX, Result};
+use super::DriverOptions;
+use crate::channel::begin_preferring_owned;
+use crate::random::random;
+use crate::{DurableChannel, Error, Event, RESERVED_CURSOR_PREFIX, Result, StopToken};
 
 /// A reason is cut to this many characters, so that it cannot make an event too large.
 const MAX_REASON_CHARS: usize = 1000;
 
 pub(super) struct DeadLetters {
-    channel: Option<Arc<dyn Store>>,
+    channel: Option<Arc<dyn DurableChannel>>,
     source: String,
+    /// Whether the source's event ids hold for ever. If not, an event may be moved twice.
+    is_source_durable: bool,
     cursor: String,
+    stop: StopToken,
 }
 
 impl DeadLetters {
-    pub fn new(channel: Option<Arc<dyn Store>>, source: &str, driver: &str) -> Result<Self> {
-        if channel.as_ref().is_some_and(|channel| channel.id() == source) {
-            return Err(Error::invalid("dead letters need a channel of their own"));
-        }
-        let cursor = format!("{RESERVED_CURSOR_PREFIX}dead-letter/{source}/{driver}");
-        Ok(Self { channel, source: source.to_owned(), cursor })
+    pub fn new(options: &DriverOptions, source: &str, is_source_durable: bool) -> Result<Self> {
+        let channel = match options.dead_letters.as_ref().map(|channel| channel.durable()) {
+            None => None,
+            Some(Some(channel)) if channel.id() != source => Some(channel.clone_durable()),
+            Some(Some(_)) => {
+                return Err(Error::invalid("dead letters need a channel of their own"));
+            }
+            Some(None) => {
+                let reason = "dead letters must survive a crash: give them a file channel";
+                return Err(Error::Unsupported { reason: reason.to_owned() });
+            }
+        };
+        // Any other source has a new id in each run, which would leave a cursor behind each time.
+        let key = if is_source_durable { source } else { "not-durable" };
+        let cursor = format!("{RESERVED_CURSOR_PREFIX}dead-letter/{key}/{}", options.name);
+        let (source, stop) = (source.to_owned(), options.stop.clone());
+        Ok(Self { channel, source, is_source_durable, cursor, stop })
     }
 
-    /// The id of the event that was moved last.
-    pub fn last(&self) -> Result<Option<u64>> {
+    /// The id of the event that was moved last, if the source's ids can be relied on.
+    pub fn last_moved(&self) -> Result<Option<u64>> {
+        if self.is_source_durable { self.read_cursor() } else { Ok(None) }
+    }
+
+    fn read_cursor(&self) -> Result<Option<u64>> {
         let Some(channel) = &self.channel else { return Ok(None) };
         let value = channel.cursor(&self.cursor)?;
         Ok(value.and_then(|value| str::from_utf8(&value).ok()?.parse().ok()))
@@ -39,24 +59,27 @@ impl DeadLetters {
         let Some(channel) = &self.channel else {
             return Err(Error::Rejected { event: event.id(), reason });
         };
-        let (id, last) = (event.id().unwrap_or_default(), self.last()?);
+        let (id, last) = (event.id().unwrap_or_default(), self.last_moved()?);
         // A batch's rejects are found in order, so those up to the last one have all been moved.
         let mut from_here = batch.iter().skip_while(|other| other.id() != event.id());
-        let is_new = !from_here.any(|other| other.id() == last);
+        let is_new = last.is_none() || !from_here.any(|other| other.id() == last);
+        // The cursor's value must tell this put from every earlier one.
+        let mark = if self.is_source_durable { id } else { u64::from_le_bytes(random()?) };
         if is_new {
             tracing::warn!("event {id} goes to dead letters: {reason}");
             let reason = reason.chars().take(MAX_REASON_CHARS).collect();
             let source = format!("{}/{id}", self.source);
             let notes = [("dead-letter-reason", reason), ("dead-letter-source", source)];
-            let mut tx = channel.begin_unbound()?;
+            let mut tx = begin_preferring_owned(&**channel)?;
+            tx.stop_on(&self.stop);
             tx.put_batch(&[event.clone().with_headers(notes)])?;
-            tx.set_cursor(&self.cursor, id.to_string().as_bytes())?;
+            tx.set_cursor(&self.cursor, mark.to_string().as_bytes())?;
             tx.commit()?;
         }
         // That channel may sync only at intervals, and the take here must not outlive the put.
         channel.sync()?;
         // A reopen after a failure may have lost the put, and left the sync nothing to fail on.
-        if is_new && self.last()? != Some(id) {
+        if is_new && self.read_cursor()? != Some(mark) {
             let reason = format!("the dead-letter channel failed before it had synced event {id}");
             return Err(Error::SinkUnavailable { reason });
         }

@@ -4,13 +4,14 @@ use std::fmt;
 use std::time::Duration;
 
 use super::protocol::{Protocol, Step};
-use super::{DriverOptions, DurableChannel, Fate, TwoPhaseCommitSink};
-use crate::sync::thread;
+use super::{DriverChannel, DriverOptions, Fate, TwoPhaseCommitSink};
 use crate::wait::Deadline;
 use crate::{Error, Result};
 
-/// How often a driver that is idle or backing off asks whether it should stop.
+/// How often a driver that is idle or backing off asks a `goes_on` closure.
 const TICK: Duration = Duration::from_millis(100);
+/// How often the sink's `idle` runs when there is no closure to ask.
+const IDLE_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Moves a channel's events to a sink, batch by batch.
 ///
@@ -23,8 +24,10 @@ pub struct Driver<S> {
 }
 
 impl<S: TwoPhaseCommitSink> Driver<S> {
-    /// It does nothing until it is asked to deliver. A channel has one driver of a name at a time.
-    pub fn new(channel: &impl DurableChannel, sink: S, options: DriverOptions) -> Result<Self> {
+    /// It does nothing until it is asked to deliver. A [durable](crate::Channel::durable) channel
+    /// has one driver of a name at a time. Any other gives [`Error::Unsupported`] for
+    /// [`Semantic::ExactlyOnce`](super::Semantic::ExactlyOnce), which is the default.
+    pub fn new(channel: &impl DriverChannel, sink: S, options: DriverOptions) -> Result<Self> {
         Ok(Self { protocol: Protocol::new(channel, sink, options)?, is_settled: false })
     }
 
@@ -46,16 +49,23 @@ impl<S: TwoPhaseCommitSink> Driver<S> {
         max_events: u64,
         mut goes_on: impl FnMut(u64) -> bool,
     ) -> Result<u64> {
-        let mut total = 0;
-        while total < max_events && goes_on(total) {
-            match self
-                .deliver((max_events - total).try_into().unwrap_or(usize::MAX), Duration::ZERO)?
-            {
-                0 => break,
-                count => total += count,
+        let (stop, mut total) = (self.protocol.options.stop.clone(), 0);
+        while total < max_events && !stop.is_stopped() && goes_on(total) {
+            let most = (max_events - total).try_into().unwrap_or(usize::MAX);
+            match self.deliver(most, Duration::ZERO) {
+                Ok(0) | Err(Error::Stopped) => break,
+                count => total += count?,
             }
         }
         Ok(total)
+    }
+
+    /// Delivers, waiting for events and riding out outages, until the token given to
+    /// [`stop_on`](DriverOptions::stop_on) is stopped. Gives how many events have left the channel.
+    ///
+    /// If a channel of your own ignores the token, the stop takes up to a second, plus any linger.
+    pub fn run_until_stopped(&mut self) -> Result<u64> {
+        self.run_asking(u64::MAX, None, |_| true)
     }
 
     /// Delivers, waiting for events and riding out outages, until `goes_on` is false. That is asked
@@ -65,27 +75,40 @@ impl<S: TwoPhaseCommitSink> Driver<S> {
     }
 
     /// Like [`run`](Self::run), and ends once `max_events` have left the channel.
-    pub fn run_up_to(
+    pub fn run_up_to(&mut self, max_events: u64, goes_on: impl FnMut(u64) -> bool) -> Result<u64> {
+        self.run_asking(max_events, Some(TICK), goes_on)
+    }
+
+    /// With a `tick`, no wait goes longer than that without asking `goes_on`.
+    fn run_asking(
         &mut self,
         max_events: u64,
+        tick: Option<Duration>,
         mut goes_on: impl FnMut(u64) -> bool,
     ) -> Result<u64> {
-        let DriverOptions { first_backoff, longest_backoff, .. } = self.protocol.options;
-        let (mut total, mut backoff) = (0, first_backoff);
-        while total < max_events && goes_on(total) {
-            match self.deliver((max_events - total).try_into().unwrap_or(usize::MAX), TICK) {
-                Ok(count) => (total, backoff) = (total + count, first_backoff),
+        let DriverOptions { mut backoff, stop, .. } = self.protocol.options.clone();
+        let mut total = 0;
+        while total < max_events && !stop.is_stopped() && goes_on(total) {
+            let most = (max_events - total).try_into().unwrap_or(usize::MAX);
+            match self.deliver(most, tick.unwrap_or(IDLE_INTERVAL)) {
+                Ok(count) => {
+                    total += count;
+                    backoff.reset();
+                }
+                Err(Error::Stopped) => break,
                 // A full dead-letter channel is an outage too.
                 Err(error) if error.is_full() || matches!(error, Error::SinkUnavailable { .. }) => {
+                    let pause = backoff.next_pause();
                     tracing::warn!(
                         "{error}. Trying again in {}",
-                        humantime::format_duration(backoff)
+                        humantime::format_duration(pause)
                     );
-                    let mut pause = Deadline::After(backoff);
-                    while !pause.remaining().is_zero() && goes_on(total) {
-                        thread::sleep(pause.remaining().min(TICK));
+                    let mut pause = Deadline::After(pause);
+                    while !pause.remaining().is_zero()
+                        && goes_on(total)
+                        && stop.sleep(pause.remaining().min(tick.unwrap_or(Duration::MAX)))
+                    {
                     }
-                    backoff = backoff.saturating_mul(2).min(longest_backoff);
                 }
                 Err(error) => return Err(error),
             }

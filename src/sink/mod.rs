@@ -29,14 +29,16 @@ mod directory;
 mod driver;
 mod options;
 mod protocol;
-pub(crate) mod store;
+mod source;
 
 pub use batch::Batch;
 pub use coordinated::CoordinatedDriver;
 pub use directory::DirectorySink;
 pub use driver::Driver;
 pub use options::{DriverOptions, Semantic};
-pub use store::DurableChannel;
+pub use source::DriverChannel;
+
+pub use crate::channel::DurableChannel;
 
 use bytes::Bytes;
 
@@ -98,7 +100,7 @@ pub trait TwoPhaseCommitSink {
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct InDoubt {
-    /// The channel's id.
+    /// The channel's id. For one that is not durable, a random id of this driver's.
     pub channel: String,
     /// The driver's name.
     pub driver: String,

@@ -1,9 +1,11 @@
 //! How a driver batches, what it promises, and what it does about failures.
 
+use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::DurableChannel;
-use super::store::Handle;
+use super::source::DriverChannel;
+use crate::{Backoff, Channel, StopToken};
 
 /// What a driver promises.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -19,7 +21,7 @@ pub enum Semantic {
 }
 
 /// The settings of a [`Driver`](super::Driver) or a [`CoordinatedDriver`](super::CoordinatedDriver).
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 #[must_use]
 pub struct DriverOptions {
     pub(super) name: String,
@@ -27,9 +29,9 @@ pub struct DriverOptions {
     pub(super) batch_events: usize,
     pub(super) batch_bytes: u64,
     pub(super) linger: Duration,
-    pub(super) first_backoff: Duration,
-    pub(super) longest_backoff: Duration,
-    pub(super) dead_letters: Option<Handle>,
+    pub(super) backoff: Backoff,
+    pub(super) stop: StopToken,
+    pub(super) dead_letters: Option<Arc<dyn Channel>>,
 }
 
 impl DriverOptions {
@@ -42,8 +44,8 @@ impl DriverOptions {
             batch_events: usize::MAX,
             batch_bytes: 4 << 20,
             linger: Duration::ZERO,
-            first_backoff: Duration::from_millis(100),
-            longest_backoff: Duration::from_secs(30),
+            backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(30)),
+            stop: StopToken::new(),
             dead_letters: None,
         }
     }
@@ -71,12 +73,32 @@ impl DriverOptions {
     /// The pause after an outage, which doubles from `first` up to `longest`. By default from
     /// 100 ms to 30 s.
     pub fn backoff(self, first: Duration, longest: Duration) -> Self {
-        Self { first_backoff: first.min(longest), longest_backoff: longest, ..self }
+        Self { backoff: Backoff::new(first, longest), ..self }
+    }
+
+    /// Lets `stop` end the driver's waits and pauses at once, and with them a run or a drain. A
+    /// batch that has been taken is still delivered, and no call to the sink is interrupted.
+    pub fn stop_on(self, stop: &StopToken) -> Self {
+        Self { stop: stop.clone(), ..self }
     }
 
     /// Where an event goes that the sink rejects for good, with the headers `dead-letter-reason`
-    /// and `dead-letter-source` added. Without one, such an event stops the driver.
-    pub fn dead_letters(self, channel: &impl DurableChannel) -> Self {
-        Self { dead_letters: Some(channel.handle()), ..self }
+    /// and `dead-letter-source` added. Without one, such an event stops the driver. The
+    /// channel must be [durable](Channel::durable), or the driver refuses it.
+    pub fn dead_letters(self, channel: &impl DriverChannel) -> Self {
+        Self { dead_letters: Some(channel.to_shared()), ..self }
+    }
+}
+
+impl fmt::Debug for DriverOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DriverOptions")
+            .field("name", &self.name)
+            .field("semantic", &self.semantic)
+            .field("batch_events", &self.batch_events)
+            .field("batch_bytes", &self.batch_bytes)
+            .field("linger", &self.linger)
+            .field("backoff", &self.backoff)
+            .finish_non_exhaustive()
     }
 }

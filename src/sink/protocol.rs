@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use super::batch::{MAX_HANDLE_LEN, sequence_of};
 use super::dead_letter::DeadLetters;
-use super::store::{Claim, Preparable};
-use super::{Batch, DriverOptions, DurableChannel, Fate, InDoubt, Semantic, TwoPhaseCommitSink};
+use super::source::{DriverChannel, Source};
+use super::{Batch, DriverOptions, Fate, InDoubt, Semantic, TwoPhaseCommitSink};
+use crate::channel::begin_preferring_owned;
 use crate::wait::Deadline;
-use crate::{Error, Event, RESERVED_CURSOR_PREFIX, Result, Take};
+use crate::{Error, Event, RESERVED_CURSOR_PREFIX, Result, Take, Transaction};
 
 const MAX_NAME_LEN: usize = 128;
 
@@ -30,7 +31,7 @@ pub(super) enum Step {
 }
 
 pub(super) struct Protocol<S> {
-    pub channel: Claim,
+    pub source: Source,
     pub sink: S,
     pub options: DriverOptions,
     channel_id: String,
@@ -51,20 +52,23 @@ fn from_sink<T>(result: Result<T>) -> Result<T> {
 }
 
 impl<S: TwoPhaseCommitSink> Protocol<S> {
-    pub fn new(channel: &impl DurableChannel, sink: S, options: DriverOptions) -> Result<Self> {
-        let channel = channel.handle().0;
-        let (name, channel_id) = (&options.name, channel.id());
+    pub fn new(channel: &impl DriverChannel, sink: S, options: DriverOptions) -> Result<Self> {
+        let name = &options.name;
         if !(1..=MAX_NAME_LEN).contains(&name.len()) {
             return Err(Error::invalid(format!(
                 "a driver's name must have 1 to {MAX_NAME_LEN} bytes"
             )));
         }
         let owner = format!("{RESERVED_CURSOR_PREFIX}sink/{name}");
-        let dead_letters = options.dead_letters.clone().map(|channel| channel.0);
+        let source = Source::new(channel.to_shared(), &owner)?;
+        if options.semantic == Semantic::ExactlyOnce {
+            source.for_exactly_once()?;
+        }
+        let channel_id = source.choose_id()?;
         Ok(Self {
-            channel: channel.claim(owner.clone())?,
+            dead_letters: DeadLetters::new(&options, &channel_id, source.durable().is_some())?,
+            source,
             owner,
-            dead_letters: DeadLetters::new(dead_letters, &channel_id, name)?,
             sink,
             options,
             channel_id,
@@ -75,9 +79,11 @@ impl<S: TwoPhaseCommitSink> Protocol<S> {
 
     /// This driver's prepared batches, oldest first, with what the sink says of each.
     pub fn recover(&mut self) -> Result<Vec<Pending>> {
-        let mut own = self.channel.prepared()?;
+        let (mut own, last_token) = match self.source.durable() {
+            Some(channel) => (channel.prepared()?, channel.cursor(&self.owner)?),
+            None => (Vec::new(), None),
+        };
         own.retain(|tx| tx.owner == self.owner);
-        let last_token = self.channel.cursor(&self.owner)?;
         let doubt = InDoubt {
             channel: self.channel_id.clone(),
             driver: self.options.name.clone(),
@@ -100,10 +106,16 @@ impl<S: TwoPhaseCommitSink> Protocol<S> {
         Ok(pending.map(|((batch, tx), fate)| Pending { batch, count: tx.takes, fate }).collect())
     }
 
+    fn begin(&self) -> Result<Box<dyn Transaction>> {
+        let mut tx = begin_preferring_owned(self.source.channel())?;
+        tx.stop_on(&self.options.stop);
+        Ok(tx)
+    }
+
     /// Removes the head event if a crash came between its put to dead letters and its take.
     fn finish_dead_letter(&mut self) -> Result<()> {
-        let Some(moved) = self.dead_letters.last()? else { return Ok(()) };
-        let mut tx = self.channel.begin_unbound()?;
+        let Some(moved) = self.dead_letters.last_moved()? else { return Ok(()) };
+        let mut tx = self.begin()?;
         match tx.take_batch(Take::events(1))?.as_slice() {
             [head] if head.id() == Some(moved) => {
                 self.dead_letters.store(head, std::slice::from_ref(head), String::new())?;
@@ -122,7 +134,7 @@ impl<S: TwoPhaseCommitSink> Protocol<S> {
         checkpoint: u64,
         withhold: bool,
     ) -> Result<Step> {
-        let mut tx = self.channel.begin_unbound()?;
+        let mut tx = self.begin()?;
         let events = self.gather(&mut *tx, max_events, wait)?;
         let Some(first) = events.first() else {
             return from_sink(self.sink.idle()).map(|()| Step::Idle);
@@ -146,7 +158,7 @@ impl<S: TwoPhaseCommitSink> Protocol<S> {
 
         if semantic == Semantic::ExactlyOnce {
             tx.set_cursor(&self.owner, batch.token.as_bytes())?;
-            tx.prepare(&batch.token, &self.owner, &batch.encode())?;
+            tx.prepare_as(&batch.token, &self.owner, &batch.encode())?;
             let fate = if withhold { Fate::Lost } else { Fate::PreCommitted };
             return Ok(Step::Prepared(Pending { batch, count, fate }));
         }
@@ -171,12 +183,12 @@ impl<S: TwoPhaseCommitSink> Protocol<S> {
 
     fn gather(
         &self,
-        tx: &mut dyn Preparable,
+        tx: &mut dyn Transaction,
         max_events: usize,
         wait: Duration,
     ) -> Result<Vec<Event>> {
         let DriverOptions { batch_events, batch_bytes, linger, .. } = self.options;
-        let most = max_events.min(batch_events).min(self.channel.transaction_capacity());
+        let most = max_events.min(batch_events).min(self.source.max_batch_events());
         let most = if self.suspects > 0 { most.min(self.suspects.div_ceil(2)) } else { most };
         let mut events = tx.take_batch(Take::events(most).bytes(batch_bytes).wait(wait))?;
         let mut bytes: u64 = events.iter().map(Event::size).sum();
@@ -185,6 +197,9 @@ impl<S: TwoPhaseCommitSink> Protocol<S> {
             let rest = Take::events(most - events.len()).bytes(batch_bytes - bytes);
             // What has been gathered goes out first. The next take meets the same fault.
             let Ok(more) = tx.take_batch(rest.wait(deadline.remaining())) else { break };
+            if more.is_empty() && self.options.stop.is_stopped() {
+                break;
+            }
             bytes += more.iter().map(Event::size).sum::<u64>();
             events.extend(more);
         }
@@ -194,7 +209,7 @@ impl<S: TwoPhaseCommitSink> Protocol<S> {
     /// Halves the batch until the rejected event is alone, and then moves it to dead letters.
     fn isolate(
         &mut self,
-        tx: Box<dyn Preparable>,
+        tx: Box<dyn Transaction>,
         events: &[Event],
         reason: String,
     ) -> Result<Step> {
@@ -208,9 +223,9 @@ impl<S: TwoPhaseCommitSink> Protocol<S> {
     }
 
     /// Dead letters remember only the last event, so its take must be durable before the next comes.
-    fn commit_durably(&self, tx: Box<dyn Preparable>) -> Result<()> {
+    fn commit_durably(&self, tx: Box<dyn Transaction>) -> Result<()> {
         tx.commit()?;
-        self.channel.sync()
+        self.source.durable().map_or(Ok(()), |channel| channel.sync())
     }
 
     /// Commits a prepared batch in the sink, if it is not committed there yet, and in the channel.
@@ -220,20 +235,20 @@ impl<S: TwoPhaseCommitSink> Protocol<S> {
             Fate::PreCommitted => from_sink(self.sink.commit(batch))?,
             Fate::Lost => self.send_again(batch)?,
         }
-        self.channel.decide(&batch.token, true)
+        self.source.for_exactly_once()?.commit_prepared(&batch.token).map(drop)
     }
 
     /// The channel goes first: a batch that the sink had forgotten could pass for a committed one.
     pub fn abort(&mut self, Pending { batch, fate, .. }: &Pending) -> Result<()> {
-        self.channel.decide(&batch.token, false)?;
+        self.source.for_exactly_once()?.rollback_prepared(&batch.token)?;
         if *fate == Fate::PreCommitted { from_sink(self.sink.abort(batch)) } else { Ok(()) }
     }
 
     /// Aborts a batch that the sink rejected only at its commit.
     pub fn isolate_prepared(&mut self, pending: &Pending, reason: String) -> Result<Step> {
-        let events = self.channel.prepared_events(&pending.batch.token)?;
+        let events = self.source.for_exactly_once()?.prepared_events(&pending.batch.token)?;
         self.abort(pending)?;
-        let mut tx = self.channel.begin_unbound()?;
+        let mut tx = self.begin()?;
         // Another taker may have been quicker, and then these are innocent events.
         let again = tx.take_batch(Take::events(events.len()))?;
         if again.iter().map(Event::id).ne(events.iter().map(Event::id)) {
@@ -244,7 +259,7 @@ impl<S: TwoPhaseCommitSink> Protocol<S> {
 
     /// Sends the events of a prepared batch. It cannot be split, so rejected ones are left out.
     fn send_again(&mut self, batch: &mut Batch) -> Result<()> {
-        let all = self.channel.prepared_events(&batch.token)?;
+        let all = self.source.for_exactly_once()?.prepared_events(&batch.token)?;
         let mut events = all.clone();
         loop {
             let reason = match self.send(batch, &events) {

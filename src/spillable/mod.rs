@@ -9,7 +9,6 @@ mod options;
 mod stores;
 mod transaction;
 
-use std::any::Any;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
@@ -20,6 +19,7 @@ pub use options::SpillableOptions;
 
 use self::stores::Shared;
 use self::transaction::SpillableTransaction;
+use crate::channel::Storage;
 use crate::nonblocking::Workers;
 use crate::thread_bound::Bound;
 use crate::{
@@ -78,11 +78,6 @@ impl SpillableMemoryChannel {
     pub fn events_in_memory(&self) -> u64 {
         self.shared.pool.state.lock().queue.held().events
     }
-
-    /// The same for every clone.
-    pub(crate) fn address(&self) -> usize {
-        Arc::as_ptr(&self.shared).addr()
-    }
 }
 
 impl Channel for SpillableMemoryChannel {
@@ -131,8 +126,8 @@ impl Channel for SpillableMemoryChannel {
         self.shared.close()
     }
 
-    fn as_any(&self) -> Option<&dyn Any> {
-        Some(self)
+    fn storage(&self) -> Storage {
+        Storage::Spillable(Arc::as_ptr(&self.shared).addr())
     }
 }
 

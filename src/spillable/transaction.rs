@@ -198,12 +198,16 @@ impl SpillableTransaction {
         match self.takes.head.take().filter(|tx| tx.counts() != (0, 0)) {
             None => main.commit(),
             Some(tx) if main.counts() == (0, 0) && main.cursors().is_empty() => tx.commit(),
-            Some(tx) => joint::commit(vec![(overflow, main), (head, tx)]).map(|decided| {
-                if let Decided::Unfinished(error) = decided {
-                    tracing::warn!("a committed take will be finished at the next open: {error}");
-                }
-                Receipt::default()
-            }),
+            Some(tx) => joint::commit(vec![(overflow, Box::new(main)), (head, Box::new(tx))]).map(
+                |decided| {
+                    if let Decided::Unfinished(error) = decided {
+                        tracing::warn!(
+                            "a committed take will be finished at the next open: {error}"
+                        );
+                    }
+                    Receipt::default()
+                },
+            ),
         }
     }
 

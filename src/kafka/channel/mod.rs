@@ -13,6 +13,7 @@ use self::inbox::Inbox;
 use self::transaction::KafkaTransaction;
 use super::Topic;
 use super::producer::Producer;
+use crate::sink::DriverChannel;
 use crate::sync::Mutex;
 use crate::thread_bound::ThreadBound;
 use crate::{Channel, Error, Event, Health, Result, Stats, Transaction};
@@ -163,5 +164,11 @@ impl fmt::Debug for KafkaChannel {
             .field("topic", topic)
             .field("group", group)
             .finish_non_exhaustive()
+    }
+}
+
+impl DriverChannel for KafkaChannel {
+    fn to_shared(&self) -> Arc<dyn Channel> {
+        Arc::new(self.clone())
     }
 }

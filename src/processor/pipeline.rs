@@ -1,0 +1,176 @@
+//! A batch's way through a processor: interceptors, selector, required channels, optional ones.
+
+use super::delivery::{Outlet, Rank, deliver};
+use super::interceptor::Interceptor;
+use super::selector::{Need, Route, Selector};
+use crate::file::joint::{self, Decided};
+use crate::sync::Mutex;
+use crate::{Error, Event, Result, StopToken};
+
+/// What a [`ChannelProcessor`](crate::ChannelProcessor) has done. Counts of events cover only the batches that succeeded.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ProcessorStats {
+    /// Events given to it.
+    pub received: u64,
+    /// Events that an interceptor dropped.
+    pub filtered: u64,
+    /// Events that the selector chose no channel for.
+    pub unrouted: u64,
+    /// Events that an optional channel failed to store, once for each such channel.
+    pub optional_failures: u64,
+    /// Batches that gave an error.
+    pub failed_batches: u64,
+    /// Batches that succeeded, but whose commit had to be finished later.
+    pub deferred_batches: u64,
+}
+
+/// One channel's events of a batch.
+#[derive(Clone, Default)]
+struct Share {
+    required: Vec<Event>,
+    optional: Vec<Event>,
+}
+
+pub(super) struct Pipeline {
+    names: Vec<String>,
+    /// By rank, each with its place in `names`.
+    outlets: Vec<(usize, Outlet)>,
+    selector: Box<dyn Selector>,
+    interceptors: Vec<Box<dyn Interceptor>>,
+    /// Whether the file channels may hold the remains of a batch. Locked during recovery.
+    needs_recovery: Mutex<bool>,
+    stats: Mutex<ProcessorStats>,
+}
+
+impl Pipeline {
+    pub fn new(
+        outlets: Vec<Outlet>,
+        selector: Box<dyn Selector>,
+        interceptors: Vec<Box<dyn Interceptor>>,
+    ) -> Result<Self> {
+        let names: Vec<String> = outlets.iter().map(|outlet| outlet.name.clone()).collect();
+        let mut route = Route::new(&names);
+        selector.channel_names().into_iter().for_each(|name| route.required(name));
+        route.check()?;
+
+        let mut outlets: Vec<_> = outlets.into_iter().enumerate().collect();
+        outlets.sort_by(|(_, a), (_, b)| a.rank.cmp(&b.rank));
+        let (needs_recovery, stats) = (Mutex::new(true), Mutex::default());
+        Ok(Self { names, outlets, selector, interceptors, needs_recovery, stats })
+    }
+
+    pub fn process(
+        &self,
+        events: impl IntoIterator<Item = Event>,
+        stop: Option<&StopToken>,
+    ) -> Result<()> {
+        let mut batch = ProcessorStats::default();
+        let outcome =
+            self.route(events, &mut batch).and_then(|all| self.store(&all, stop, &mut batch));
+        let mut stats = self.stats.lock();
+        outcome.inspect_err(|_| stats.failed_batches += 1)?;
+        stats.received += batch.received;
+        stats.filtered += batch.filtered;
+        stats.unrouted += batch.unrouted;
+        stats.optional_failures += batch.optional_failures;
+        stats.deferred_batches += batch.deferred_batches;
+        Ok(())
+    }
+
+    pub fn recover(&self) -> Result<()> {
+        *self.needs_recovery.lock() = true;
+        self.stuck_channels().pop().map_or(Ok(()), |(_, error)| Err(error))
+    }
+
+    pub fn close(&self) -> Result<()> {
+        let outcomes: Vec<_> = self.outlets.iter().map(|(_, outlet)| outlet.close()).collect();
+        outcomes.into_iter().collect()
+    }
+
+    pub fn names(&self) -> &[String] {
+        &self.names
+    }
+
+    pub fn stats(&self) -> ProcessorStats {
+        *self.stats.lock()
+    }
+
+    fn route(
+        &self,
+        events: impl IntoIterator<Item = Event>,
+        stats: &mut ProcessorStats,
+    ) -> Result<Vec<Share>> {
+        let mut shares = vec![Share::default(); self.names.len()];
+        let mut route = Route::new(&self.names);
+        for event in events {
+            stats.received += 1;
+            let mut chain = self.interceptors.iter();
+            let Some(event) = chain.try_fold(event, |event, step| step.intercept(event)) else {
+                stats.filtered += 1;
+                continue;
+            };
+            self.selector.select(&event, &mut route);
+            stats.unrouted += u64::from(route.needs.iter().all(Option::is_none));
+            for (share, need) in shares.iter_mut().zip(&mut route.needs) {
+                match need.take() {
+                    Some(Need::Required) => share.required.push(event.clone()),
+                    Some(Need::Optional) => share.optional.push(event.clone()),
+                    None => {}
+                }
+            }
+        }
+        route.check().map(|()| shares)
+    }
+
+    fn store(
+        &self,
+        shares: &[Share],
+        stop: Option<&StopToken>,
+        stats: &mut ProcessorStats,
+    ) -> Result<()> {
+        let stuck = self.stuck_channels();
+        // A channel gets nothing new while it is behind, so order holds and remains do not pile up.
+        let deliver_in_turn = |shares: &[(&Outlet, &[Event])]| {
+            let is_wanted = |rank: &Rank| shares.iter().any(|(outlet, _)| outlet.rank == *rank);
+            match stuck.iter().find(|(rank, _)| is_wanted(rank)) {
+                Some((_, error)) => Err(error.clone()),
+                None => deliver(shares, stop),
+            }
+        };
+        let chosen = |part: fn(&Share) -> &[Event]| {
+            let all =
+                self.outlets.iter().map(move |(index, outlet)| (outlet, part(&shares[*index])));
+            all.filter(|(_, events)| !events.is_empty())
+        };
+
+        let outcome = deliver_in_turn(&chosen(|share| &share.required).collect::<Vec<_>>());
+        if !matches!(outcome, Ok(Decided::Finished)) {
+            *self.needs_recovery.lock() = true;
+        }
+        if let Decided::Unfinished(error) = outcome? {
+            tracing::warn!("a batch is stored, and its commit will be finished later: {error}");
+            stats.deferred_batches += 1;
+        }
+        for (outlet, events) in chosen(|share| &share.optional) {
+            if let Err(error) = deliver_in_turn(&[(outlet, events)]) {
+                let (name, count) = (&outlet.name, events.len());
+                tracing::warn!("the optional channel {name:?} missed {count} events: {error}");
+                stats.optional_failures += count as u64;
+            }
+        }
+        Ok(())
+    }
+
+    /// Recovers if there is reason to, and gives the channels where that failed.
+    fn stuck_channels(&self) -> Vec<(Rank, Error)> {
+        let mut needs_recovery = self.needs_recovery.lock();
+        if !*needs_recovery {
+            return Vec::new();
+        }
+        let files: Vec<_> = self.outlets.iter().filter_map(|(_, outlet)| outlet.file()).collect();
+        let leftovers = joint::recover(&files);
+        *needs_recovery = leftovers.was_busy || !leftovers.stuck.is_empty();
+        leftovers.stuck.into_iter().map(|(id, error)| (Rank::File(id), error)).collect()
+    }
+}

@@ -1,0 +1,89 @@
+//! The channel that a driver takes from.
+
+use std::sync::Arc;
+
+use crate::random::random;
+use crate::{Channel, Claim, DurableChannel, Error, MemoryChannel, Result, SpillableMemoryChannel};
+
+/// The bound on a batch from a channel that does not tell its transaction capacity.
+const DEFAULT_BATCH_EVENTS: usize = 10_000;
+
+/// A channel that a driver can keep a handle on: any of this crate's, or any at all in an [`Arc`].
+pub trait DriverChannel {
+    /// Another handle on the same channel.
+    fn to_shared(&self) -> Arc<dyn Channel>;
+}
+
+impl<C: DurableChannel> DriverChannel for C {
+    fn to_shared(&self) -> Arc<dyn Channel> {
+        self.clone_durable()
+    }
+}
+
+impl<C: Channel + ?Sized + 'static> DriverChannel for Arc<C> {
+    fn to_shared(&self) -> Arc<dyn Channel> {
+        Arc::new(self.clone())
+    }
+}
+
+impl DriverChannel for MemoryChannel {
+    fn to_shared(&self) -> Arc<dyn Channel> {
+        Arc::new(self.clone())
+    }
+}
+
+impl DriverChannel for SpillableMemoryChannel {
+    fn to_shared(&self) -> Arc<dyn Channel> {
+        Arc::new(self.clone())
+    }
+}
+
+pub(super) enum Source {
+    Durable(Claim),
+    /// It keeps no state for the driver, and its events may have no ids.
+    Plain(Arc<dyn Channel>),
+}
+
+impl Source {
+    pub fn new(channel: Arc<dyn Channel>, owner: &str) -> Result<Self> {
+        match channel.durable() {
+            Some(durable) => durable.claim(owner).map(Self::Durable),
+            None => Ok(Self::Plain(channel)),
+        }
+    }
+
+    pub fn channel(&self) -> &dyn Channel {
+        match self {
+            Self::Durable(claim) => &**claim,
+            Self::Plain(channel) => &**channel,
+        }
+    }
+
+    pub fn durable(&self) -> Option<&dyn DurableChannel> {
+        match self {
+            Self::Durable(claim) => Some(&**claim),
+            Self::Plain(_) => None,
+        }
+    }
+
+    pub fn for_exactly_once(&self) -> Result<&dyn DurableChannel> {
+        self.durable().ok_or_else(|| Error::Unsupported {
+            reason: "Semantic::ExactlyOnce needs a file channel or a shared one: \
+                     choose Semantic::AtLeastOnce for this channel"
+                .to_owned(),
+        })
+    }
+
+    /// The id for tokens. A plain channel gets a random one, so that no sink mistakes another
+    /// driver's unfinished batch for its own.
+    pub fn choose_id(&self) -> Result<String> {
+        match self {
+            Self::Durable(claim) => Ok(claim.id()),
+            Self::Plain(_) => Ok(format!("{:032x}", u128::from_le_bytes(random()?))),
+        }
+    }
+
+    pub fn max_batch_events(&self) -> usize {
+        self.durable().map_or(DEFAULT_BATCH_EVENTS, DurableChannel::transaction_capacity)
+    }
+}
