@@ -15,6 +15,7 @@
 //! # Ok::<(), file_channel::Error>(())
 //! ```
 
+mod arrivals;
 mod channel;
 mod producer;
 mod record;

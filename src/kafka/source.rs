@@ -9,15 +9,17 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::Topic;
+use super::arrivals::Arrivals;
 use super::record::to_event;
 use super::topic::{Consumer, is_lost_connection};
 use crate::inspect::Isolation;
-use crate::sync::thread;
 use crate::wait::Deadline;
-use crate::{Channel, Error, Event, RESERVED_CURSOR_PREFIX, Result};
+use crate::{Backoff, Channel, Error, Event, RESERVED_CURSOR_PREFIX, Result, StopToken};
 
 const BATCH_BYTES: u64 = 4 << 20;
+/// How often a waiting source asks a `goes_on` closure.
 const TICK: Duration = Duration::from_millis(100);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(1));
 /// How often the topic is asked for new partitions.
 const DISCOVERY_INTERVAL: Duration = Duration::from_secs(5);
 
@@ -40,6 +42,7 @@ pub struct SourceOptions {
     isolation: Isolation,
     start: Start,
     batch_events: usize,
+    stop: StopToken,
 }
 
 impl SourceOptions {
@@ -51,6 +54,7 @@ impl SourceOptions {
             isolation: Isolation::ReadCommitted,
             start: Start::Earliest,
             batch_events: 10_000,
+            stop: StopToken::new(),
         }
     }
 
@@ -67,6 +71,12 @@ impl SourceOptions {
     /// The most events in one put, which also ends at 4 MiB. 10,000 by default.
     pub fn batch_events(self, events: usize) -> Self {
         Self { batch_events: events.max(1), ..self }
+    }
+
+    /// Lets `stop` end the source's pauses and its waits for records and for room, and with them a
+    /// run or a drain. A request to a broker that is under way still has the topic's time-out.
+    pub fn stop_on(self, stop: &StopToken) -> Self {
+        Self { stop: stop.clone(), ..self }
     }
 }
 
@@ -90,6 +100,7 @@ pub struct KafkaSource<C> {
 
 struct Reading {
     consumer: Consumer,
+    arrivals: Arrivals,
     /// By partition, the next offset as the channel has it.
     stored: BTreeMap<i32, i64>,
     unstored: VecDeque<Unstored>,
@@ -109,8 +120,12 @@ impl<C: Channel> KafkaSource<C> {
         let (mut total, mut patience) = (0, Deadline::After(self.topic.timeout));
         // A new reading is told of each partition's end afresh.
         self.reading = None;
-        while goes_on(total) && !self.reading.as_ref().is_some_and(Reading::has_caught_up) {
+        while !self.options.stop.is_stopped()
+            && goes_on(total)
+            && !self.reading.as_ref().is_some_and(Reading::has_caught_up)
+        {
             match self.copy(TICK)? {
+                0 if self.options.stop.is_stopped() => break,
                 0 if patience.remaining().is_zero() => {
                     let timed_out =
                         KafkaError::MessageConsumption(RDKafkaErrorCode::OperationTimedOut);
@@ -124,11 +139,23 @@ impl<C: Channel> KafkaSource<C> {
     }
 
     /// Copies until `goes_on` is false, riding out outages and a full channel.
-    pub fn run(&mut self, mut goes_on: impl FnMut(u64) -> bool) -> Result<u64> {
-        let (mut total, mut is_failing) = (0, false);
-        while goes_on(total) {
-            match self.copy(TICK) {
-                Ok(count) => (total, is_failing) = (total + count, false),
+    pub fn run(&mut self, goes_on: impl FnMut(u64) -> bool) -> Result<u64> {
+        self.run_asking(TICK, goes_on)
+    }
+
+    /// Like [`run`](Self::run), until the token given to [`stop_on`](SourceOptions::stop_on) is
+    /// stopped.
+    pub fn run_until_stopped(&mut self) -> Result<u64> {
+        self.run_asking(DISCOVERY_INTERVAL, |_| true)
+    }
+
+    /// No wait for records, and no pause, goes longer than `tick` without asking `goes_on`.
+    fn run_asking(&mut self, tick: Duration, mut goes_on: impl FnMut(u64) -> bool) -> Result<u64> {
+        let (mut total, mut is_failing, mut backoff) = (0, false, BACKOFF);
+        let stop = self.options.stop.clone();
+        while !stop.is_stopped() && goes_on(total) {
+            match self.copy(tick) {
+                Ok(count) => (total, is_failing, backoff) = (total + count, false, BACKOFF),
                 Err(error)
                     if error.is_full()
                         || matches!(error, Error::Kafka { is_transient: true, .. }) =>
@@ -136,7 +163,7 @@ impl<C: Channel> KafkaSource<C> {
                     if !std::mem::replace(&mut is_failing, true) {
                         tracing::warn!("{error}. Waiting for that to pass");
                     }
-                    thread::sleep(TICK);
+                    stop.sleep(backoff.next_pause().min(tick));
                 }
                 Err(error) => return Err(error),
             }
@@ -155,8 +182,12 @@ impl<C: Channel> KafkaSource<C> {
         if copied.as_ref().err().is_none_or(Error::is_full) {
             self.reading = Some(reading);
         }
-        // A shared channel's owner has been killed. The next call reads the batch again.
-        copied.or_else(|e| if matches!(e, Error::Disconnected { .. }) { Ok(0) } else { Err(e) })
+        // A shared channel's owner has been killed, or a wait for room was stopped. The next call reads
+        // the batch again.
+        match copied {
+            Err(Error::Disconnected { .. } | Error::Stopped) => Ok(0),
+            copied => copied,
+        }
     }
 
     fn connect(&self) -> Result<Reading> {
@@ -169,9 +200,11 @@ impl<C: Channel> KafkaSource<C> {
             ("auto.offset.reset", "error"),
             ("enable.partition.eof", "true"),
         ];
+        // librdkafka wants a group even of a consumer that never joins one.
+        let mut consumer = self.topic.consumer("file-channel-source", &fixed)?;
         Ok(Reading {
-            // librdkafka wants a group even of a consumer that never joins one.
-            consumer: self.topic.consumer("file-channel-source", &fixed)?,
+            arrivals: Arrivals::of(&mut consumer),
+            consumer,
             stored: BTreeMap::new(),
             unstored: VecDeque::new(),
             at_end: BTreeSet::new(),
@@ -231,14 +264,14 @@ impl<C: Channel> KafkaSource<C> {
 
     fn fetch(
         &self,
-        Reading { consumer, unstored, at_end, .. }: &mut Reading,
+        Reading { consumer, arrivals, unstored, at_end, .. }: &mut Reading,
         wait: Duration,
     ) -> Result<()> {
         let (mut bytes, is_backed_up) = (0, !unstored.is_empty());
         while !is_backed_up && unstored.len() < self.options.batch_events && bytes < BATCH_BYTES {
             let wait =
                 if unstored.is_empty() { wait.min(self.topic.timeout) } else { Duration::ZERO };
-            match consumer.poll(wait) {
+            match arrivals.poll(consumer, wait, &self.options.stop) {
                 None => break,
                 Some(Ok(record)) => {
                     let event = to_event(&record)?;
@@ -320,6 +353,7 @@ impl<C: Channel> KafkaSource<C> {
         stored: &BTreeMap<i32, i64>,
     ) -> Result<()> {
         let mut tx = self.channel.begin()?;
+        tx.stop_on(&self.options.stop);
         tx.put_batch(events)?;
         for (partition, offset) in moved {
             let (name, before) =

@@ -12,7 +12,7 @@ use rdkafka::{ClientConfig, ClientContext};
 
 use crate::settings::refuse;
 use crate::sync::{Mutex, thread};
-use crate::wait::Deadline;
+use crate::wait::{Backoff, Deadline};
 use crate::{Error, Result};
 
 /// Settings that the guarantees rest on, under all their names.
@@ -141,13 +141,14 @@ impl Topic {
         request: impl Fn(Duration) -> KafkaResult<T>,
     ) -> Result<T> {
         let mut deadline = Deadline::After(self.timeout);
+        let mut backoff = Backoff::new(PAUSE, LONGEST_PAUSE);
         loop {
             match request(deadline.remaining().max(PAUSE)) {
                 Err(error)
                     if error.rdkafka_error_code().is_some_and(is_transient)
                         && !deadline.remaining().is_zero() =>
                 {
-                    thread::sleep(PAUSE);
+                    thread::sleep(backoff.next_pause().min(deadline.remaining()));
                 }
                 answer => return answer.map_err(|error| self.error(action, error, heard)),
             }
@@ -163,6 +164,7 @@ impl Topic {
 }
 
 const PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 /// Anything may pass by itself, except a refusal of who we are.
 fn is_transient(code: RDKafkaErrorCode) -> bool {

@@ -1,22 +1,23 @@
 //! A channel whose storage is a Kafka topic.
 
 mod inbox;
+mod shared;
 mod transaction;
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
 
 use self::inbox::Inbox;
+use self::shared::{Shared, no_cursors};
 use self::transaction::KafkaTransaction;
 use super::Topic;
 use super::producer::Producer;
 use crate::sink::DriverChannel;
 use crate::sync::Mutex;
-use crate::thread_bound::ThreadBound;
-use crate::{Channel, Error, Event, Health, Result, Stats, Transaction};
+use crate::thread_bound::Bound;
+use crate::{Channel, Health, Result, Stats, Transaction};
 
 /// A [`Channel`] on a topic and a consumer group, for when one machine is not enough.
 ///
@@ -47,27 +48,13 @@ pub struct KafkaChannelOptions {
     max_event_size: u64,
 }
 
-struct Shared {
-    topic: Topic,
-    group: String,
-    options: KafkaChannelOptions,
-    transactional_id: String,
-    /// `None` after a failure, until the next put connects again.
-    producer: Mutex<Option<Producer>>,
-    /// `None` until the first take, so that a channel which only puts is given no partitions.
-    inbox: Mutex<Option<Inbox>>,
-    /// By partition, where this channel's own committed puts end. Takes catch up with them.
-    ends: Mutex<BTreeMap<i32, i64>>,
-    stats: Mutex<Stats>,
-}
-
 impl KafkaChannelOptions {
     /// The most events in one transaction. 10,000 by default.
     pub fn transaction_capacity(self, events: usize) -> Self {
         Self { transaction_capacity: events.max(1), ..self }
     }
 
-    /// The largest [size](Event::size) of an event. By default 990,000, which Kafka's defaults allow.
+    /// The largest [size](crate::Event::size) of an event. By default 990,000, which Kafka's defaults allow.
     pub fn max_event_size(self, bytes: u64) -> Self {
         Self { max_event_size: bytes, ..self }
     }
@@ -80,7 +67,8 @@ impl KafkaChannelOptions {
             producer: Mutex::new(Some(Producer::connect(&topic, Some(&transactional_id))?)),
             topic,
             group: group.to_owned(),
-            options: self.clone(),
+            transaction_capacity: self.transaction_capacity,
+            max_event_size: self.max_event_size,
             transactional_id,
             inbox: Mutex::new(None),
             ends: Mutex::default(),
@@ -102,41 +90,13 @@ impl KafkaChannel {
     }
 }
 
-impl Shared {
-    fn check_open(&self) -> Result<()> {
-        if self.stats.lock().health == Health::Closed { Err(Error::Closed) } else { Ok(()) }
-    }
-
-    /// Writes `events` as one Kafka transaction.
-    fn produce(&self, events: &[Event]) -> Result<()> {
-        let mut slot = self.producer.lock();
-        self.check_open()?;
-        let connect = || Producer::connect(&self.topic, Some(&self.transactional_id));
-        let mut producer = slot.take().map_or_else(connect, Ok)?;
-        let sent = producer
-            .begin()
-            .and_then(|()| events.iter().try_for_each(|event| producer.send(event)));
-        if let Err(error) = sent.and_then(|()| producer.wait_for_deliveries()) {
-            // If the abort fails too, the next producer of this id does it, or else the time-out.
-            let _ = producer.abort();
-            return Err(error);
-        }
-        producer.commit().map_err(|cause| Error::CommitUnknown { cause: cause.into() })?;
-        self.ends.lock().extend(producer.ends());
-        *slot = Some(producer);
-        Ok(())
-    }
-}
-
-fn no_cursors() -> Error {
-    Error::invalid("a Kafka channel has no cursors: keep them in a file channel")
-}
-
 impl Channel for KafkaChannel {
     fn begin(&self) -> Result<Box<dyn Transaction>> {
-        let bound = ThreadBound::claim(Arc::as_ptr(&self.shared))?;
-        self.shared.check_open()?;
-        Ok(Box::new(KafkaTransaction::new(self.shared.clone(), bound)))
+        Ok(Box::new(Bound::new(Arc::as_ptr(&self.shared), KafkaTransaction::begin(&self.shared)?)?))
+    }
+
+    fn begin_owned(&self) -> Result<Box<dyn Transaction + Send>> {
+        Ok(Box::new(KafkaTransaction::begin(&self.shared)?))
     }
 
     fn cursor(&self, _name: &str) -> Result<Option<Bytes>> {

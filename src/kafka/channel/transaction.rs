@@ -4,29 +4,28 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::inbox::{Fetched, Inbox};
-use super::{Shared, no_cursors};
-use crate::thread_bound::ThreadBound;
+use super::shared::{Shared, no_cursors};
 use crate::wait::Deadline;
-use crate::{Error, Event, Limit, Receipt, Result, Take, Transaction};
+use crate::{Error, Event, Limit, Receipt, Result, StopToken, Take, Transaction};
 
 /// The longest that one taker keeps the others, and commits, away from the consumer.
 const TURN: Duration = Duration::from_millis(5);
 
 pub(super) struct KafkaTransaction {
-    _bound: ThreadBound,
     shared: Arc<Shared>,
     puts: Vec<Event>,
     taken: Vec<Fetched>,
+    stop: Option<StopToken>,
 }
 
 impl KafkaTransaction {
-    pub fn new(shared: Arc<Shared>, bound: ThreadBound) -> Self {
-        Self { _bound: bound, shared, puts: Vec::new(), taken: Vec::new() }
+    pub fn begin(shared: &Arc<Shared>) -> Result<Self> {
+        shared.check_open()?;
+        Ok(Self { shared: shared.clone(), puts: Vec::new(), taken: Vec::new(), stop: None })
     }
 
     fn at_capacity(&self) -> Error {
-        let limit =
-            Limit::new("transaction-capacity", self.shared.options.transaction_capacity as u64);
+        let limit = Limit::new("transaction-capacity", self.shared.transaction_capacity as u64);
         Error::TransactionFull { limit }
     }
 
@@ -53,6 +52,7 @@ impl KafkaTransaction {
                     inbox.forget_reached(&mut ends.lock());
                 }
                 None if inbox.poll(Duration::ZERO)? => {}
+                None if self.stop.as_ref().is_some_and(StopToken::is_stopped) => break,
                 None => {
                     let is_behind = !inbox.has_caught_up(&mut ends.lock());
                     if is_behind && patience.remaining().is_zero() {
@@ -73,21 +73,19 @@ impl KafkaTransaction {
 
 impl Transaction for KafkaTransaction {
     fn put_batch(&mut self, events: &[Event]) -> Result<()> {
-        let options = &self.shared.options;
+        let Shared { max_event_size, transaction_capacity, .. } = *self.shared;
         self.shared.stats.lock().put_attempts += events.len() as u64;
         self.shared.check_open()?;
         if !self.taken.is_empty() {
             return Err(Error::MixedTransaction { attempted: "put" });
         }
-        if let Some(size) =
-            events.iter().map(Event::size).find(|size| *size > options.max_event_size)
-        {
+        if let Some(size) = events.iter().map(Event::size).find(|size| *size > max_event_size) {
             return Err(Error::EventTooLarge {
                 size,
-                limit: Limit::new("max-event-size", options.max_event_size),
+                limit: Limit::new("max-event-size", max_event_size),
             });
         }
-        if self.puts.len() + events.len() > options.transaction_capacity {
+        if self.puts.len() + events.len() > transaction_capacity {
             return Err(self.at_capacity());
         }
         self.puts.extend_from_slice(events);
@@ -99,7 +97,7 @@ impl Transaction for KafkaTransaction {
         if !self.puts.is_empty() {
             return Err(Error::MixedTransaction { attempted: "take" });
         }
-        let room = self.shared.options.transaction_capacity - self.taken.len();
+        let room = self.shared.transaction_capacity - self.taken.len();
         if room == 0 {
             return Err(self.at_capacity());
         }
@@ -139,6 +137,11 @@ impl Transaction for KafkaTransaction {
 
     fn expect_cursor(&mut self, _name: &str, _value: Option<&[u8]>) -> Result<()> {
         Err(no_cursors())
+    }
+
+    /// A take sees the stop when its turn at the consumer ends. A put never waits for room.
+    fn stop_on(&mut self, stop: &StopToken) {
+        self.stop = Some(stop.clone());
     }
 
     fn commit(mut self: Box<Self>) -> Result<Receipt> {
