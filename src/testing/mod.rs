@@ -7,7 +7,9 @@
 //! [`Conformance`] checks a channel of your own.
 
 mod conformance;
+mod waiting;
 
 pub use self::conformance::{Conformance, Part, Setup};
+pub use self::waiting::spawn_waiting;
 pub use crate::disk::sim::{Counters, Fault, Loss, Op, SimDisk, Step};
 pub use crate::disk::{DirEntry, DirLock, Disk, DiskFile, LockMode, OpenMode, RealDisk};

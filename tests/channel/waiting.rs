@@ -1,6 +1,7 @@
 use std::thread;
 use std::time::Duration;
 
+use file_channel::testing::spawn_waiting;
 use file_channel::{Channel, Error, Event, Transaction};
 use tempfile::tempdir;
 
@@ -13,14 +14,13 @@ fn a_waiting_take_times_out_or_wakes_for_a_put_or_a_rollback() {
     assert_eq!(channel.begin().unwrap().take_wait(Some(Duration::from_millis(5))).unwrap(), None);
     let wait = || channel.begin().unwrap().take_wait(None).unwrap();
     thread::scope(|scope| {
-        let waiter = scope.spawn(wait);
+        let waiter = spawn_waiting(scope, wait);
         put(&channel, &numbered(0..1));
         assert_eq!(waiter.join().unwrap(), Some(Event::new("event 0")));
 
         let mut holder = channel.begin().unwrap();
         holder.take().unwrap().unwrap();
-        let waiter = scope.spawn(wait);
-        thread::sleep(Duration::from_millis(20));
+        let waiter = spawn_waiting(scope, wait);
         drop(holder);
         assert_eq!(waiter.join().unwrap(), Some(Event::new("event 0")));
     });
@@ -33,8 +33,8 @@ fn closing_wakes_waiting_puts_and_takes() {
     let mut holder = channel.begin().unwrap();
     holder.put(Event::new("fills it")).unwrap();
     thread::scope(|scope| {
-        let taker = scope.spawn(|| channel.begin()?.take_wait(None));
-        let putter = scope.spawn(|| channel.begin()?.put(Event::new("waits")));
+        let taker = spawn_waiting(scope, || channel.begin()?.take_wait(None));
+        let putter = spawn_waiting(scope, || channel.begin()?.put(Event::new("waits")));
         eventually("the put waits", || channel.stats().put_attempts == 2);
         channel.close().unwrap();
         assert!(matches!(taker.join().unwrap(), Err(Error::Closed)));

@@ -4,7 +4,7 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use file_channel::testing::SimDisk;
+use file_channel::testing::{SimDisk, spawn_waiting};
 use file_channel::{Channel, Error, FileChannel, Result, Transaction};
 
 use crate::support::*;
@@ -70,13 +70,13 @@ fn closing_wakes_waiting_puts_and_takes_alike() {
     let mut tx = channel.begin().unwrap();
     tx.take().unwrap();
     let (end, ends) = mpsc::channel();
-    for _ in 0..3 {
-        spawn(&channel, &end, |channel| put(channel, 1..2).map(drop));
-        spawn(&channel, &end, |channel| take_waiting(channel).map(drop));
-    }
-    assert!(ends.recv_timeout(Duration::from_millis(100)).is_err(), "a call did not wait");
-
-    channel.close().unwrap();
-    (0..6).for_each(|_| assert!(matches!(ends.recv_timeout(PATIENCE), Ok(Err(Error::Closed)))));
+    thread::scope(|scope| {
+        for _ in 0..3 {
+            spawn_waiting(scope, || end.send(put(&channel, 1..2).map(drop)));
+            spawn_waiting(scope, || end.send(take_waiting(&channel).map(drop)));
+        }
+        channel.close().unwrap();
+        (0..6).for_each(|_| assert!(matches!(ends.recv_timeout(PATIENCE), Ok(Err(Error::Closed)))));
+    });
     assert!(matches!(tx.commit(), Err(Error::Closed)));
 }

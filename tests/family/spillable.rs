@@ -1,7 +1,7 @@
 use std::thread;
 use std::time::Duration;
 
-use file_channel::testing::SimDisk;
+use file_channel::testing::{SimDisk, spawn_waiting};
 use file_channel::{Channel, Error, Event, SpillableMemoryChannel, Take, inspect};
 
 use crate::{drain, numbered, on, put};
@@ -148,8 +148,7 @@ fn a_put_waits_for_room_in_memory_until_the_overflow_timeout() {
     thread::scope(|scope| {
         let mut tx = patient.begin().unwrap();
         tx.take().unwrap();
-        scope.spawn(|| put(&patient, &numbered(1..2)).unwrap());
-        thread::sleep(Duration::from_millis(50));
+        spawn_waiting(scope, || put(&patient, &numbered(1..2)).unwrap());
         tx.commit().unwrap();
     });
     assert_eq!((patient.events_in_memory(), patient.stats().events), (1, 1));

@@ -6,8 +6,7 @@ use std::thread::{self, Scope};
 
 use fastrand::Rng;
 
-use super::ROOMY;
-use super::scenarios::numbered;
+use super::setup::{ROOMY, numbered};
 use crate::{Channel, Error, Event, Result, Take, Transaction};
 
 const STEPS: u64 = 3000;

@@ -6,14 +6,14 @@ use std::thread;
 use std::time::Duration;
 
 use super::model::{dropping_calls_match_the_model, random_calls_match_the_model};
-use super::{Part, ROOMY, Setup};
+use super::setup::{Part, ROOMY, Setup, numbered};
+use crate::testing::spawn_waiting;
 use crate::{Channel, Error, Event, Health, Result, Take, WhenFull};
 
 type Check = fn(&dyn Channel) -> Result<()>;
 
 /// Long enough that only a lost wake-up reaches it.
 const LONG: Duration = Duration::from_secs(30);
-/// Gives another thread time to start waiting. A check also holds if it has not.
 const MOMENT: Duration = Duration::from_millis(20);
 const PATIENT: Setup = Setup { capacity: 4, keep_alive: LONG, ..ROOMY };
 const DROPPING: Setup = Setup { when_full: WhenFull::DropOldest, ..ROOMY };
@@ -42,10 +42,6 @@ pub(super) const ALL: &[(Part, &str, Setup, Check)] = checks! {
     DropOldest: dropping_calls_match_the_model(DROPPING),
 };
 
-pub(super) fn numbered(numbers: Range<u64>) -> Vec<Event> {
-    numbers.map(|number| Event::new(format!("{number:06}"))).collect()
-}
-
 fn put(channel: &dyn Channel, events: &[Event]) -> Result<Range<u64>> {
     let mut tx = channel.begin()?;
     tx.put_batch(events)?;
@@ -62,14 +58,24 @@ fn fill(channel: &dyn Channel, count: u64) -> Result<()> {
     numbered(0..count).chunks(2).try_for_each(|pair| put(channel, pair).map(drop))
 }
 
-/// Runs `waiter` on another thread, and `waker` on this one a moment later.
+/// Runs `other` on another thread, at the same time as `this`.
 fn beside<T: Send>(
+    other: impl FnOnce() -> Result<T> + Send,
+    this: impl FnOnce() -> Result<()>,
+) -> Result<T> {
+    thread::scope(|scope| {
+        let other = scope.spawn(other);
+        this().and(other.join().expect("the other thread failed"))
+    })
+}
+
+/// Runs `waiter` on another thread, and `waker` on this one once that waits.
+fn wake<T: Send>(
     waiter: impl FnOnce() -> Result<T> + Send,
     waker: impl FnOnce() -> Result<()>,
 ) -> Result<T> {
     thread::scope(|scope| {
-        let waiting = scope.spawn(waiter);
-        thread::sleep(MOMENT);
+        let waiting = spawn_waiting(scope, waiter);
         waker().and(waiting.join().expect("the other thread failed"))
     })
 }
@@ -108,12 +114,12 @@ fn a_commit_and_a_close_wake_takers(channel: &dyn Channel) -> Result<()> {
         let event = tx.take_wait(None)?;
         tx.commit().map(|_| event)
     };
-    let woken = beside(wait, || put(channel, &numbered(0..1)).map(drop))?;
+    let woken = wake(wait, || put(channel, &numbered(0..1)).map(drop))?;
     assert_eq!(woken, numbered(0..1).pop());
 
     let mut open = channel.begin()?;
     open.put(Event::new("too late"))?;
-    assert!(matches!(beside(wait, || channel.close()), Err(Error::Closed)));
+    assert!(matches!(wake(wait, || channel.close()), Err(Error::Closed)));
     assert!(matches!(open.commit(), Err(Error::Closed)));
     assert!(matches!(channel.begin(), Err(Error::Closed)));
     assert_eq!(channel.stats().health, Health::Closed);
@@ -155,9 +161,9 @@ fn only_a_committed_take_frees_room(channel: &dyn Channel) -> Result<()> {
 
 fn a_take_and_a_close_wake_puts(channel: &dyn Channel) -> Result<()> {
     fill(channel, 4)?;
-    beside(|| put(channel, &numbered(4..5)), || take(channel, 1).map(drop))?;
+    wake(|| put(channel, &numbered(4..5)), || take(channel, 1).map(drop))?;
     assert_eq!(channel.begin()?.take_batch(Take::events(9))?, numbered(1..5));
-    let refused = beside(|| put(channel, &numbered(5..6)), || channel.close());
+    let refused = wake(|| put(channel, &numbered(5..6)), || channel.close());
     assert!(matches!(refused, Err(Error::Closed)));
     Ok(())
 }
