@@ -1,10 +1,11 @@
 //! Each event once: across interruptions, other channels, and a Flume that has run again.
 
 use std::path::Path;
+use std::time::Duration;
 
 use file_channel::flume::Import;
-use file_channel::testing::SimDisk;
-use file_channel::{Channel, Error, MemoryChannel, Result};
+use file_channel::testing::{SimDisk, spawn_waiting};
+use file_channel::{Channel, Error, MemoryChannel, Result, StopToken};
 
 use crate::support::*;
 
@@ -182,4 +183,22 @@ fn an_event_that_is_too_large_stops_the_import_just_before_it() {
     let channel = options(&disk).open(OURS).unwrap();
     assert_eq!(flume.import_into(&channel).unwrap().imported_before, 2);
     assert_eq!(drain(&channel), [1, 2, 3_000_000, 4]);
+}
+
+#[test]
+fn a_stop_ends_the_wait_for_room_and_the_next_import_goes_on() {
+    let (flume, stop) = (ten_events(1000).0, StopToken::new());
+    let channel = MemoryChannel::options().capacity(6).keep_alive(Duration::MAX).open().unwrap();
+    std::thread::scope(|scope| {
+        let importing = spawn_waiting(scope, || {
+            let mut import = flume.prepare("stop")?;
+            import.stop_on(&stop);
+            import.store_all(&channel)
+        });
+        stop.stop();
+        assert!(matches!(importing.join().unwrap(), Err(Error::Stopped)));
+    });
+    assert_eq!(drain(&channel), list(0..6));
+    flume.import_into(&channel).unwrap();
+    assert_eq!(drain(&channel), list(6..10));
 }

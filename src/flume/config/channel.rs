@@ -43,24 +43,24 @@ enum Kind {
 
 impl ChannelConfig {
     pub fn read(keys: &mut Keys, agent: &str, name: String) -> Self {
-        let mut reader = Reader { keys, prefix: format!("{agent}.channels.{name}.") };
+        let mut section = ChannelSection { keys, prefix: format!("{agent}.channels.{name}.") };
         let mut config = Self { name, kind: None, flume_dirs: None, encryption: None };
-        let (type_key, list_key) = (reader.key("type"), format!("{agent}.channels"));
+        let (type_key, list_key) = (section.key("type"), format!("{agent}.channels"));
         if config.name.contains(['.', '/', '\0']) {
             let reason = format!("{:?} cannot name a directory: leave out . and /", config.name);
-            reader.keys.invalid(&list_key, reason);
+            section.keys.invalid(&list_key, reason);
         }
-        let kind = reader.keys.text(&type_key).unwrap_or_default();
+        let kind = section.keys.text(&type_key).unwrap_or_default();
         let is_file = is_type(&kind, "file", "channel.file.FileChannel");
         let is_spillable = is_type(&kind, "spillablememory", "channel.SpillableMemoryChannel");
         if is_file || is_spillable {
-            config.flume_dirs = Some(reader.flume_dirs());
-            config.encryption = reader.encryption();
-            config.kind = Some(if is_file { reader.file() } else { reader.spillable() });
+            config.flume_dirs = Some(section.flume_dirs());
+            config.encryption = section.encryption();
+            config.kind = Some(if is_file { section.file() } else { section.spillable() });
         } else if is_type(&kind, "memory", "channel.MemoryChannel") {
-            config.kind = Some(reader.memory());
+            config.kind = Some(section.memory());
         }
-        let Reader { keys, prefix } = reader;
+        let ChannelSection { keys, prefix } = section;
         match config.kind {
             Some(Kind::File(_)) => keys.honour(&type_key, "a FileChannel"),
             Some(Kind::Memory(_)) => keys.honour(&type_key, "a MemoryChannel"),
@@ -104,12 +104,13 @@ impl ChannelConfig {
     }
 }
 
-struct Reader<'a> {
+/// The keys of one channel: those that start with `prefix`.
+struct ChannelSection<'a> {
     keys: &'a mut Keys,
     prefix: String,
 }
 
-impl Reader<'_> {
+impl ChannelSection<'_> {
     fn key(&self, name: &str) -> String {
         format!("{}{name}", self.prefix)
     }

@@ -12,7 +12,7 @@ pub use dirs::FlumeDirs;
 use self::bookmark::Bookmark;
 use self::locks::Locks;
 use super::store::{Blocks, DataFiles, Findings, Pointer, queue, read_event};
-use crate::{Channel, Damage, Error, Event, FileOptions, Result, TornTail, Transaction};
+use crate::{Channel, Damage, Error, Event, FileOptions, Result, StopToken, TornTail, Transaction};
 
 const BATCH_EVENTS: usize = 10_000;
 const BATCH_BYTES: u64 = 3 << 20;
@@ -50,6 +50,7 @@ pub struct Import {
     /// Shrinks to what the channel takes in one transaction.
     batch_events: usize,
     counts: ImportReport,
+    stop: StopToken,
 }
 
 /// How far an [`Import`] has come, and what it has found.
@@ -100,7 +101,7 @@ impl Import {
         // What a Flume that started meanwhile was writing may have looked like damage.
         locks.renew()?;
         let (queue, files) = recovered?;
-        let (blocks, bookmark, done, ahead, counts) = Default::default();
+        let (blocks, bookmark, done, ahead, counts, stop) = Default::default();
         let batch_events = BATCH_EVENTS;
         Ok(Self {
             locks,
@@ -113,12 +114,23 @@ impl Import {
             ahead,
             batch_events,
             counts,
+            stop,
         })
+    }
+
+    /// Lets `stop` end a wait for room at once, and [`store_all`](Self::store_all) after the batch
+    /// under way. Either gives [`Error::Stopped`], and a later import goes on from there.
+    pub fn stop_on(&mut self, stop: &StopToken) {
+        self.stop = stop.clone();
     }
 
     /// Stores every event that `channel` lacks.
     pub fn store_all(&mut self, channel: &dyn Channel) -> Result<()> {
-        while self.store_batch(channel)? {}
+        while self.store_batch(channel)? {
+            if self.stop.is_stopped() {
+                return Err(Error::Stopped);
+            }
+        }
         Ok(())
     }
 
@@ -163,6 +175,7 @@ impl Import {
         }
         let events: Vec<Event> = batch.iter().flatten().cloned().collect();
         let mut tx = channel.begin()?;
+        tx.stop_on(&self.stop);
         let (stored, refusal) = put_while_accepted(&mut *tx, &events);
         match refusal {
             Some(refusal) if stored == 0 => return Err(refusal),
@@ -196,7 +209,8 @@ impl Import {
     }
 }
 
-/// Only one event is ever waited for, so that no room is held that a taker cannot free.
+/// How many events fit now, and at least one. Waiting for room for more would hold room in an open
+/// transaction, where no taker can free it.
 fn room(channel: &dyn Channel) -> usize {
     let stats = channel.stats();
     let free = stats.capacity.map(|all| all.saturating_sub(stats.events + stats.puts_in_flight));

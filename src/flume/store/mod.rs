@@ -5,11 +5,13 @@
 
 mod blocks;
 mod checkpoint;
+mod file_bytes;
 mod files;
 mod findings;
 pub(super) mod queue;
 mod record;
 mod replay;
+mod scan;
 mod snappy;
 mod v2;
 mod v3;
@@ -17,7 +19,7 @@ mod v3;
 pub(super) use blocks::Blocks;
 pub(super) use files::{DataFile, DataFiles};
 pub(super) use findings::Findings;
-pub(super) use record::{read_event, record_len};
+pub(super) use scan::{read_event, record_len};
 
 /// Names a put: a data file's number, and the record's offset there. Within one transaction
 /// pointers sort in the order of the puts.

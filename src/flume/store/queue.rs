@@ -6,9 +6,11 @@ use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
 use super::checkpoint::{Checkpoint, InFlight, Unusable};
+use super::file_bytes::FileBytes;
 use super::files::open_if_present;
-use super::record::{Failure, Reader, Side};
+use super::record::{Failure, Side};
 use super::replay::Replay;
+use super::scan;
 use super::{Blocks, DataFiles, Findings, Pointer};
 use crate::Result;
 use crate::disk::Disk;
@@ -168,7 +170,7 @@ fn in_order_of_puts(files: &DataFiles, held: InFlight) -> Result<Vec<Pointer>> {
     let blocks = &mut Blocks::default();
     for (order, pointer) in &mut puts {
         let Some(file) = files.by_id.get(&pointer.file) else { continue };
-        match (Reader { files, file, blocks }).entry(pointer.offset.into(), false) {
+        match scan::entry(&mut FileBytes { files, file, blocks }, pointer.offset.into(), false) {
             Ok(entry) => *order = entry.record.map_or(0, |record| record.order),
             Err(Failure::Io(error)) => return Err(error),
             // Its delivery reports it.

@@ -5,7 +5,9 @@ use std::collections::BinaryHeap;
 use std::vec;
 
 use super::checkpoint::InFlight;
-use super::record::{Action, Reader, Record, Side};
+use super::file_bytes::FileBytes;
+use super::record::{Action, Record, Side};
+use super::scan;
 use super::{Blocks, DataFiles, Findings, Pointer};
 use crate::{OnDamage, Result};
 
@@ -97,8 +99,10 @@ impl<'a> Replay<'a> {
         // skipped matters only in events that are still queued, and their delivery finds it.
         let checks_events = findings.on_damage == OnDamage::Stop;
         let (files, blocks) = (self.files, &mut self.blocks);
-        let mut reader = Reader { files, file: &files.by_id[&id], blocks };
-        if let Some((record, end)) = reader.next_record(offset, checks_events, findings)? {
+        let mut reader = FileBytes { files, file: &files.by_id[&id], blocks };
+        if let Some((record, end)) =
+            scan::next_record(&mut reader, offset, checks_events, findings)?
+        {
             self.heads.push(Reverse((record, id, end)));
             self.bytes_read += end - offset;
         }

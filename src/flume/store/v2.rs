@@ -3,7 +3,8 @@
 use byteorder::{BigEndian, ByteOrder};
 
 use super::Pointer;
-use super::record::{Action, Entry, Failure, RECORD, Reader, Record, Side};
+use super::file_bytes::FileBytes;
+use super::record::{Action, Entry, Failure, RECORD, Record, Side};
 use crate::Event;
 
 const MAGIC: [u8; 5] = [RECORD, 0xde, 0xad, 0xbe, 0xef];
@@ -15,7 +16,11 @@ pub(super) fn begins_record(bytes: &[u8]) -> bool {
     bytes.starts_with(&MAGIC)
 }
 
-pub(super) fn entry(reader: &mut Reader, offset: u64, with_event: bool) -> Result<Entry, Failure> {
+pub(super) fn entry(
+    reader: &mut FileBytes,
+    offset: u64,
+    with_event: bool,
+) -> Result<Entry, Failure> {
     let pointer = reader.pointer(offset)?;
     let mut fields = Fields { reader, offset };
     if !begins_record(fields.take(MAGIC.len() as i64)?) {
@@ -37,7 +42,7 @@ pub(super) fn entry(reader: &mut Reader, offset: u64, with_event: bool) -> Resul
 }
 
 struct Fields<'a, 'b> {
-    reader: &'a mut Reader<'b>,
+    reader: &'a mut FileBytes<'b>,
     offset: u64,
 }
 

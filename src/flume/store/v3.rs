@@ -2,7 +2,8 @@
 
 use prost::Message;
 
-use super::record::{Action, Entry, FILLER, Failure, Flaw, RECORD, Reader, Record, Side};
+use super::file_bytes::FileBytes;
+use super::record::{Action, Entry, FILLER, Failure, Flaw, RECORD, Record, Side};
 use super::{DataFile, Pointer};
 use crate::{Event, wire};
 
@@ -88,7 +89,11 @@ pub(super) fn begins_record(bytes: &[u8]) -> bool {
     preamble(bytes).is_some_and(|preamble| preamble.header.is_some())
 }
 
-pub(super) fn entry(reader: &mut Reader, offset: u64, with_event: bool) -> Result<Entry, Failure> {
+pub(super) fn entry(
+    reader: &mut FileBytes,
+    offset: u64,
+    with_event: bool,
+) -> Result<Entry, Failure> {
     let pointer = reader.pointer(offset)?;
     let start = reader.bytes(offset, MAX_PREAMBLE_LEN)?;
     let marker = match start.first() {
@@ -146,7 +151,7 @@ fn event(content: &[u8]) -> Result<Event, &'static str> {
 }
 
 /// Whether the flaw is what a write that was cut short leaves: nothing is written from some point
-/// inside the record on. A last put is let off for any flaw, since no commit follows it.
+/// inside the record on. Any flaw in a file's last put counts too, since no commit follows it.
 pub(super) fn is_torn(file: &DataFile, offset: u64, flaw: &Flaw) -> bool {
     let end = flaw.end.unwrap_or(offset + USUAL_PREAMBLE_LEN + 1);
     // Every record ends in a zero, so zeros count as unwritten only if they run on past it.
