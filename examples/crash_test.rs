@@ -15,7 +15,7 @@ fn open(disk: &SimDisk) -> Result<FileChannel> {
 
 /// The program under test. It commits its position together with the lines, so that a restart
 /// neither skips nor repeats any. Commit the cursor on its own, and this test fails.
-fn import(channel: &FileChannel) -> Result<()> {
+fn import(channel: &FileChannel, acknowledge: impl Fn()) -> Result<()> {
     let mut done = channel.cursor("lines-done")?.map_or(0, |value| value[0]);
     for batch in LINES[usize::from(done)..].chunks(2) {
         let mut tx = channel.begin()?;
@@ -25,6 +25,7 @@ fn import(channel: &FileChannel) -> Result<()> {
         }
         tx.set_cursor("lines-done", [done])?;
         tx.commit()?;
+        acknowledge();
     }
     Ok(())
 }
@@ -32,14 +33,18 @@ fn import(channel: &FileChannel) -> Result<()> {
 fn main() -> Result<()> {
     let disk = SimDisk::new(1);
     disk.record_steps();
-    import(&open(&disk)?)?;
+    import(&open(&disk)?, || disk.acknowledge())?;
 
     let mut crashes = 0;
     for step in disk.recorded_steps() {
         // Each fork loses a different part of what was not synced.
         for _ in 0..10 {
             let channel = open(&step.disk.fork().power_cut())?;
-            import(&channel)?;
+            assert!(
+                channel.stats().events >= 2 * step.acknowledged,
+                "an acknowledged batch is lost"
+            );
+            import(&channel, || ())?;
 
             let events = channel.begin()?.take_batch(Take::events(100))?;
             let stored: Vec<_> = events.iter().map(Event::body).collect();

@@ -12,7 +12,7 @@ use rustix::io::Errno;
 use super::content::{BLOCK, space_for};
 use super::fault::Effect;
 use super::tree::{Inode, Tree};
-use super::{Counters, Fault, Op, SimDisk, Step};
+use super::{Fault, Op};
 use crate::disk::LockMode;
 
 /// The traits of the disk itself, which outlast a crash.
@@ -39,6 +39,32 @@ impl Default for Hardware {
     }
 }
 
+/// What a disk has done since it was made, forked or restarted.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Operations other than [`Op::Read`], failed ones included.
+    pub steps: u64,
+    /// Syncs of files.
+    pub file_syncs: u64,
+    /// Syncs of directories.
+    pub dir_syncs: u64,
+    /// Bytes read or mapped.
+    pub bytes_read: u64,
+    /// Bytes written.
+    pub bytes_written: u64,
+    /// Operations that an injected [`Fault`] has struck.
+    pub faults: u64,
+}
+
+pub(super) struct RecordedStep {
+    pub op: Op,
+    pub path: PathBuf,
+    /// A fork from just after the step.
+    pub machine: Machine,
+    pub acknowledged: u64,
+}
+
 pub(super) struct Machine {
     pub tree: Tree,
     pub hardware: Hardware,
@@ -53,7 +79,8 @@ pub(super) struct Machine {
     /// Which of the coming reads of files fail, counted from 0.
     pub failing_reads: Range<u64>,
     pub counters: Counters,
-    pub recording: Option<Vec<Step>>,
+    pub recording: Option<Vec<RecordedStep>>,
+    acknowledged: u64,
 }
 
 impl Machine {
@@ -70,6 +97,7 @@ impl Machine {
             failing_reads: 0..0,
             counters: Counters::default(),
             recording: None,
+            acknowledged: 0,
         }
     }
 
@@ -117,12 +145,21 @@ impl Machine {
         self.admit(op)?.map_or(Ok(()), |effect| Err(self.suffer(effect)))
     }
 
+    pub fn acknowledge(&mut self) {
+        self.acknowledged += 1;
+        // The disk is still as the last step left it, so a crash of that state can come after this.
+        if let Some(last) = self.recording.as_mut().and_then(|steps| steps.last_mut()) {
+            last.acknowledged = self.acknowledged;
+        }
+    }
+
     fn record(&mut self, op: Op, path: &Path) {
         if let Some(mut steps) = self.recording.take() {
-            steps.push(Step {
+            steps.push(RecordedStep {
                 op,
                 path: path.to_owned(),
-                disk: SimDisk::from_machine(self.fork()),
+                machine: self.fork(),
+                acknowledged: self.acknowledged,
             });
             self.recording = Some(steps);
         }

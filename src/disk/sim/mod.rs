@@ -17,7 +17,8 @@ use parking_lot::{Mutex, MutexGuard};
 
 use content::SECTOR;
 pub use fault::{Fault, Loss, Op};
-use machine::{Hardware, Machine};
+pub use machine::Counters;
+use machine::{Hardware, Machine, RecordedStep};
 use tree::Tree;
 
 /// A simulated disk, for testing what a program does after a crash or an I/O error.
@@ -55,24 +56,9 @@ pub struct Step {
     pub path: PathBuf,
     /// A [fork](SimDisk::fork) of the disk just afterwards.
     pub disk: SimDisk,
-}
-
-/// What a disk has done since it was made, forked or restarted.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Counters {
-    /// Operations other than [`Op::Read`], failed ones included.
-    pub steps: u64,
-    /// Syncs of files.
-    pub file_syncs: u64,
-    /// Syncs of directories.
-    pub dir_syncs: u64,
-    /// Bytes read or mapped.
-    pub bytes_read: u64,
-    /// Bytes written.
-    pub bytes_written: u64,
-    /// Operations that an injected [`Fault`] has struck.
-    pub faults: u64,
+    /// How many [acknowledgements](SimDisk::acknowledge) came before the next step. A crash of
+    /// `disk` must keep all that they promised.
+    pub acknowledged: u64,
 }
 
 impl SimDisk {
@@ -92,7 +78,7 @@ impl SimDisk {
     /// An independent copy, unsynced changes included, that copies no file's bytes.
     ///
     /// It has the same settings, but no open file, lock, fault or recording. Each fork has its own
-    /// luck, so cutting the power of several gives several outcomes.
+    /// random numbers, so cutting the power of several gives several outcomes.
     #[must_use]
     pub fn fork(&self) -> Self {
         Self::from_machine(self.machine().fork())
@@ -133,7 +119,33 @@ impl SimDisk {
 
     /// Hands over the steps recorded since the last call, oldest first. Recording goes on.
     pub fn recorded_steps(&self) -> Vec<Step> {
-        self.machine().recording.as_mut().map(std::mem::take).unwrap_or_default()
+        let steps = self.machine().recording.as_mut().map(std::mem::take).unwrap_or_default();
+        let step = |RecordedStep { op, path, machine, acknowledged }| Step {
+            op,
+            path,
+            disk: Self::from_machine(machine),
+            acknowledged,
+        };
+        steps.into_iter().map(step).collect()
+    }
+
+    /// Marks the moment at which the program tells someone that their data is safe. It is no step
+    /// itself, and is counted in [`Step::acknowledged`] from the last recorded step on.
+    ///
+    /// ```
+    /// use file_channel::testing::{Disk, SimDisk};
+    ///
+    /// let disk = SimDisk::new(1);
+    /// disk.record_steps();
+    /// disk.create_dir("/a".as_ref())?;
+    /// disk.sync_dir("/".as_ref())?;
+    /// disk.acknowledge();
+    /// disk.create_dir("/b".as_ref())?;
+    /// assert!(disk.recorded_steps().iter().map(|step| step.acknowledged).eq([0, 1, 1]));
+    /// # Ok::<(), std::io::Error>(())
+    /// ```
+    pub fn acknowledge(&self) {
+        self.machine().acknowledge();
     }
 
     /// Arms a fault in place of any that has not struck yet. `None` only disarms.
@@ -208,7 +220,7 @@ impl SimDisk {
     }
 }
 
-/// Direct access, for setting a scene and looking at the result. It is not counted, meets no fault
+/// Direct access, for setting a test up and looking at the result. It is not counted, meets no fault
 /// or limit, and makes the file and the directories that it changes durable at once.
 impl SimDisk {
     /// The path of every file, sorted by directory and name.
