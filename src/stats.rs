@@ -5,6 +5,7 @@ use std::time::Duration;
 
 /// A channel's gauges and counters at one moment. Counters start from zero at each open.
 #[derive(Debug, Clone, Default, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Stats {
     /// Committed events held, those in open and prepared takes included.
@@ -48,6 +49,7 @@ impl Stats {
 
 /// Whether a channel works.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum Health {
     /// Open and working.
@@ -63,6 +65,7 @@ pub enum Health {
 
 /// The part of [`Stats`] that is about files.
 #[derive(Debug, Clone, Default, PartialEq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct FileStats {
     /// Bytes in the channel's files, the spare and the reserve included.
@@ -70,6 +73,7 @@ pub struct FileStats {
     /// The number of data files.
     pub data_files: u64,
     /// The oldest data file, and why it cannot be reclaimed yet.
+    #[cfg_attr(feature = "serde", serde(serialize_with = "with_lossy_path"))]
     pub oldest_file: Option<(PathBuf, FileHolder)>,
     /// The time since the oldest held event was committed.
     pub oldest_event_age: Option<Duration>,
@@ -105,6 +109,7 @@ impl FileStats {
 
 /// Why a data file is still needed.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum FileHolder {
     /// It holds events that wait to be taken.
@@ -121,6 +126,7 @@ pub enum FileHolder {
 
 /// Events removed without a take, over a channel's whole life.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 #[non_exhaustive]
 pub struct Totals {
     /// Dropped by `when-full=drop-oldest` or by an operator.
@@ -129,4 +135,14 @@ pub struct Totals {
     pub skipped: u64,
     /// Damaged, and removed by a repair.
     pub repaired: u64,
+}
+
+/// A path that is not UTF-8 would otherwise fail the whole of [`Stats`].
+#[cfg(feature = "serde")]
+fn with_lossy_path<S: serde::Serializer>(
+    file: &Option<(PathBuf, FileHolder)>,
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
+    let file = file.as_ref().map(|(path, holder)| (path.to_string_lossy(), holder));
+    serde::Serialize::serialize(&file, serializer)
 }
