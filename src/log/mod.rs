@@ -277,10 +277,6 @@ impl Log {
             .collect()
     }
 
-    pub fn check_prepared(&self, xid: &str) -> Result<()> {
-        self.ledger.find_prepared(xid).map(drop)
-    }
-
     pub fn prepared_events(&self, xid: &str) -> Result<Vec<Event>> {
         self.takers.read_prepared(&self.ledger.find_prepared(xid)?)
     }

@@ -1,5 +1,6 @@
 //! The memory and spillable channels, the processor and the Flume-style adapter.
 
+mod asynchronous;
 mod conformance;
 mod flume;
 mod memory;
@@ -7,12 +8,16 @@ mod memory;
 mod own_channel;
 mod processor;
 mod spillable;
+mod stats;
+mod stopping;
 
 use std::ops::Range;
 use std::time::Duration;
 
 use file_channel::testing::SimDisk;
-use file_channel::{Channel, Event, FileChannel, FileOptions, MemoryChannel, Result, Take};
+use file_channel::{
+    Channel, Event, FileChannel, FileOptions, MemoryChannel, Result, SpillableMemoryChannel, Take,
+};
 
 fn on(disk: &SimDisk) -> FileOptions {
     FileChannel::options().disk(disk.clone()).min_free_space(0).keep_alive(Duration::ZERO)
@@ -20,6 +25,16 @@ fn on(disk: &SimDisk) -> FileOptions {
 
 fn in_memory(capacity: u64) -> MemoryChannel {
     MemoryChannel::options().capacity(capacity).keep_alive(Duration::ZERO).open().unwrap()
+}
+
+/// Each holds two events, and its puts wait for ever.
+fn patient_channels() -> (MemoryChannel, SpillableMemoryChannel, FileChannel) {
+    let files = || on(&SimDisk::new(1)).capacity(2).keep_alive(Duration::MAX);
+    (
+        MemoryChannel::options().capacity(2).keep_alive(Duration::MAX).open().unwrap(),
+        SpillableMemoryChannel::options().memory_capacity(1).settings(files()).open("/c").unwrap(),
+        files().open("/c").unwrap(),
+    )
 }
 
 fn numbered(numbers: Range<u64>) -> Vec<Event> {

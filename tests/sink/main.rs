@@ -1,12 +1,17 @@
 //! Prepared transactions and the sink drivers, short of crashes: `tests/crash` has those.
 
+mod channels;
 mod coordinated;
 mod directory;
 mod driver;
+#[allow(dead_code)]
+#[path = "../../examples/own_channel.rs"]
+mod own_channel;
 mod prepared;
 mod scripted;
+mod stopping;
 
-use file_channel::{Event, FileChannel, Transaction};
+use file_channel::{Channel, Event, FileChannel};
 use tempfile::TempDir;
 
 fn open() -> (FileChannel, TempDir) {
@@ -18,7 +23,7 @@ fn numbered(numbers: impl IntoIterator<Item = u32>) -> Vec<Event> {
     numbers.into_iter().map(|number| Event::new(number.to_string())).collect()
 }
 
-fn put(channel: &FileChannel, events: &[Event]) {
+fn put(channel: &dyn Channel, events: &[Event]) {
     let mut tx = channel.begin().unwrap();
     tx.put_batch(events).unwrap();
     tx.commit().unwrap();
