@@ -39,7 +39,7 @@ async fn produce(channel: &FileChannel, stop: &StopToken) -> Result<()> {
     for number in (0..10).take_while(|_| !stop.is_stopped()) {
         match channel.put_async(Event::new(format!("event {number}"))).await {
             Err(error) if error.kind() == ErrorKind::Full => eprintln!("not stored: {error}"),
-            stored => drop(stored?),
+            stored => _ = stored?,
         }
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
