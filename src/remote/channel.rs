@@ -7,26 +7,25 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use parking_lot::Mutex;
 
-use super::connection::{Connection, unintelligible};
-use super::home::Home;
+use super::connection::{Connection, bad_reply};
+use super::directory::Directory;
 use super::link::Link;
 use super::membership::Membership;
+use super::pool::LinkPool;
 use super::protocol::{Reply, Request};
 use super::server::LINGER;
-use super::session::{LONGEST_WAIT, recover};
-use super::transaction::SharedTransaction;
-use crate::sink::DurableChannel;
-use crate::sink::store::{Claim, Handle, Preparable, Sealed, Store};
+use super::session::recover;
+use super::transaction::{OwnedSharedTransaction, SharedTransaction};
+use crate::nonblocking::Workers;
 use crate::thread_bound::ThreadBound;
 use crate::{
-    Channel, Error, Event, FileChannel, FileOptions, Health, Prepared, Receipt, Result, Stats,
-    Transaction,
+    AsyncChannel, Backoff, BoxFuture, Channel, Error, Event, FileChannel, FileOptions, Health,
+    Prepared, PutBatch, Receipt, Result, Settings, Stats, StopToken, Take, TakenBatch, Transaction,
 };
 
 /// How long `reopen_if_failed` gives an owner that cannot reopen to make way instead.
-const FAILED_OWNER_PATIENCE: Duration = Duration::from_secs(1);
+const FAILED_OWNER_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// A file channel that several processes of one user have open at once.
 ///
@@ -38,22 +37,16 @@ const FAILED_OWNER_PATIENCE: Duration = Duration::from_secs(1);
 /// In a forked child, calls give [`Error::Forked`] and a drop does nothing: open it again there.
 #[derive(Clone)]
 pub struct SharedChannel {
-    links: Arc<Links>,
-}
-
-struct Links {
-    idle: Mutex<Vec<Link>>,
-    /// A sink driver's name, which every link claims.
-    role: Option<String>,
-    member: Arc<Membership>,
+    links: Arc<LinkPool>,
+    workers: Arc<Workers>,
 }
 
 /// Sends a request and takes its reply apart.
 macro_rules! ask {
     ($channel:expr, $request:expr, $reply:pat => $value:expr) => {
-        match $channel.with_link(|link| link.ask(&$request))? {
+        match $channel.links.with_link(|link| link.ask(&$request))? {
             $reply => Ok($value),
-            _ => Err(unintelligible()),
+            _ => Err(bad_reply()),
         }
     };
 }
@@ -86,14 +79,51 @@ impl SharedChannel {
     }
 
     fn new(member: Arc<Membership>, role: Option<String>) -> Self {
-        Self { links: Arc::new(Links { idle: Mutex::default(), role, member }) }
+        Self {
+            links: LinkPool::new(member, role),
+            workers: Arc::new(Workers::for_blocking_commits()),
+        }
     }
 
     /// Begins a transaction. A thread may have one open on each channel.
     pub fn begin(&self) -> Result<SharedTransaction> {
-        self.check_process()?;
+        self.links.check_process()?;
         let bound = ThreadBound::claim(Arc::as_ptr(&self.links))?;
-        self.check_open().map(|()| SharedTransaction::new(self, Some(bound)))
+        Ok(SharedTransaction::new(self.begin_owned()?, bound))
+    }
+
+    /// Begins a transaction that is bound to no thread. In a client, each one that is in use has a
+    /// connection of its own.
+    pub fn begin_owned(&self) -> Result<OwnedSharedTransaction> {
+        OwnedSharedTransaction::new(&self.links)
+    }
+
+    /// The committed value of a cursor.
+    pub fn cursor(&self, name: &str) -> Result<Option<Bytes>> {
+        let request = Request::Cursors(Some(name.to_owned()));
+        ask!(self, request, Reply::Cursors(mut cursors) => cursors.remove(name))
+    }
+
+    /// The owner's, which count every process's work. If it cannot be reached, only the health is set.
+    pub fn stats(&self) -> Stats {
+        self.try_stats().unwrap_or_else(|error| {
+            let is_closed = matches!(error, Error::Closed | Error::Forked { .. });
+            Stats {
+                health: if is_closed { Health::Closed } else { Health::Failed },
+                ..Stats::default()
+            }
+        })
+    }
+
+    /// The settings in force: the owner's, with this process's `keep-alive`.
+    pub fn settings(&self) -> Settings {
+        self.links.member.with_settings(Settings::clone)
+    }
+
+    /// Closes the channel for every clone. Waiting calls wake with [`Error::Closed`]. An owner lets
+    /// other processes' open transactions finish for up to 15 seconds.
+    pub fn close(&self) -> Result<()> {
+        self.close_patiently(|waited| waited < LINGER)
     }
 
     /// Has the owner, be it this process or another, [reopen](FileChannel::reopen_if_failed) the
@@ -103,7 +133,7 @@ impl SharedChannel {
     /// An owner of release 0.1.0 cannot reopen. Unless it ends within a second, as its `serve`
     /// does, this gives [`Error::ReopenNeeded`].
     pub fn reopen_if_failed(&self) -> Result<bool> {
-        self.check_open()?;
+        self.links.check_open()?;
         if let Some(channel) = self.links.member.owned.get() {
             return recover(channel);
         }
@@ -112,22 +142,23 @@ impl SharedChannel {
             stats => matches!(stats?.health, Health::Failed | Health::Closed),
         };
         let started = Instant::now();
+        let mut backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(200));
         loop {
             // Any request that reads the log's state will do.
             match self.prepared() {
-                Err(Error::ReopenNeeded { .. }) if started.elapsed() < FAILED_OWNER_PATIENCE => {
-                    std::thread::sleep(LONGEST_WAIT);
+                Err(Error::ReopenNeeded { .. }) if started.elapsed() < FAILED_OWNER_TIMEOUT => {
+                    self.links.member.closing.sleep(backoff.next_pause());
                 }
                 answer => return answer.map(|_| had_failed),
             }
         }
     }
 
-    /// Like [`close`](Channel::close), which lets other processes' open transactions finish for up
+    /// Like [`close`](Self::close), which lets other processes' open transactions finish for up
     /// to 15 seconds. Here `keeps_waiting` decides, as in [`Server::stop`](super::Server::stop).
     pub fn close_patiently(&self, keeps_waiting: impl FnMut(Duration) -> bool) -> Result<()> {
-        self.check_process()?;
-        self.links.member.resign();
+        self.links.check_process()?;
+        self.links.member.begin_closing();
         self.links.hang_up();
         self.links.member.leave(keeps_waiting)
     }
@@ -194,9 +225,10 @@ impl SharedChannel {
     /// [`Error::CommitUnknown`].
     pub fn drop_oldest(&self, count: u64) -> Result<u64> {
         let unknown = |cause| Err(Error::CommitUnknown { cause: Arc::new(cause) });
-        match self.with_link(|link| link.insist(&Request::DropOldest(count), unknown))? {
+        let attempt = |link: &mut Link| link.exchange(&Request::DropOldest(count), None);
+        match self.links.with_link(|link| link.ask_each_owner(attempt, unknown))? {
             Reply::Dropped(count) => Ok(count),
-            _ => Err(unintelligible()),
+            _ => Err(bad_reply()),
         }
     }
 
@@ -206,69 +238,34 @@ impl SharedChannel {
             may_be_done = true;
             Ok(())
         };
-        match self.with_link(|link| link.insist(&request, on_loss)) {
+        let attempt = |link: &mut Link| link.exchange(&request, None);
+        match self.links.with_link(|link| link.ask_each_owner(attempt, on_loss)) {
             Err(Error::NotPrepared { .. }) if may_be_done => Ok(Reply::Done),
             Err(cause) if may_be_done => Err(Error::CommitUnknown { cause: Arc::new(cause) }),
             outcome => outcome,
         }
     }
 
-    pub(super) fn check_open(&self) -> Result<()> {
-        self.links.member.check_open()
+    /// A handle that holds a sink driver's `name`, from owner to owner, until it is dropped. The name
+    /// belongs to one connection, so the handle must be used for one thing at a time.
+    pub(crate) fn claim_name(&self, name: String) -> Result<Self> {
+        let claimant = Self::new(Arc::clone(&self.links.member), Some(name));
+        claimant.try_stats().map(|_| claimant)
     }
 
-    /// Comes before any lock, since in a forked child that may be held for ever.
-    pub(super) fn check_process(&self) -> Result<()> {
-        self.links.member.origin.check(self.dir())
+    /// See [`FileChannel::prepared_events`].
+    pub(crate) fn prepared_events(&self, xid: &str) -> Result<Vec<Event>> {
+        let request = Request::PreparedEvents { xid: xid.to_owned() };
+        ask!(self, request, Reply::Events(events) => events)
     }
 
-    pub(super) fn borrow_link(&self) -> Link {
-        let idle = self.check_process().ok().and_then(|()| self.links.idle.lock().pop());
-        idle.unwrap_or_else(|| self.new_link())
-    }
-
-    pub(super) fn return_link(&self, link: &mut Link) {
-        if self.check_process().is_err() {
-            // Dropping the parent's link could roll its transaction back.
-            return std::mem::forget(std::mem::replace(link, self.new_link()));
-        }
-        let mut idle = self.links.idle.lock();
-        if self.check_open().is_ok() {
-            idle.push(std::mem::replace(link, Link::new(&self.links.member, None)));
-        }
-    }
-
-    fn new_link(&self) -> Link {
-        Link::new(&self.links.member, self.links.role.clone())
-    }
-
-    fn with_link<T>(&self, work: impl FnOnce(&mut Link) -> T) -> T {
-        let mut link = self.borrow_link();
-        let outcome = work(&mut link);
-        self.return_link(&mut link);
-        outcome
+    /// Makes every commit so far durable.
+    pub(crate) fn sync(&self) -> Result<()> {
+        ask!(self, Request::Sync, Reply::Done => ())
     }
 
     fn try_stats(&self) -> Result<Stats> {
         ask!(self, Request::Stats, Reply::Stats(stats) => *stats)
-    }
-}
-
-impl Links {
-    fn hang_up(&self) {
-        let idle = std::mem::take(&mut *self.idle.lock());
-        idle.into_iter().for_each(|mut link| link.hang_up());
-    }
-}
-
-impl Drop for Links {
-    fn drop(&mut self) {
-        if self.member.origin.is_forked() {
-            // The links and the membership are the parent's to end.
-            let parents = (std::mem::take(self.idle.get_mut()), Arc::clone(&self.member));
-            return std::mem::forget(parents);
-        }
-        self.hang_up();
     }
 }
 
@@ -277,71 +274,38 @@ impl Channel for SharedChannel {
         Ok(Box::new(self.begin()?))
     }
 
-    fn cursor(&self, name: &str) -> Result<Option<Bytes>> {
-        let request = Request::Cursors(Some(name.to_owned()));
-        ask!(self, request, Reply::Cursors(mut cursors) => cursors.remove(name))
+    fn begin_owned(&self) -> Result<Box<dyn Transaction + Send>> {
+        Ok(Box::new(self.begin_owned()?))
     }
 
-    /// The owner's, which count every process's work. If it cannot be reached, only the health is set.
+    fn cursor(&self, name: &str) -> Result<Option<Bytes>> {
+        self.cursor(name)
+    }
+
     fn stats(&self) -> Stats {
-        self.try_stats().unwrap_or_else(|error| {
-            let health = if matches!(error, Error::Closed | Error::Forked { .. }) {
-                Health::Closed
-            } else {
-                Health::Failed
-            };
-            Stats { health, ..Stats::default() }
-        })
+        self.stats()
     }
 
     fn close(&self) -> Result<()> {
-        self.close_patiently(|waited| waited < LINGER)
+        self.close()
     }
 }
 
-impl DurableChannel for SharedChannel {}
-
-impl Sealed for SharedChannel {
-    fn handle(&self) -> Handle {
-        Handle(Arc::new(self.clone()))
-    }
-}
-
-impl Store for SharedChannel {
-    fn id(&self) -> String {
-        self.id()
+impl AsyncChannel for SharedChannel {
+    fn put_batch_async(&self, batch: PutBatch) -> BoxFuture<'_, Result<Receipt>> {
+        Box::pin(self.workers.put(|| self.begin_owned(), self.keep_alive(), batch))
     }
 
-    fn transaction_capacity(&self) -> usize {
-        self.transaction_capacity()
+    fn take_async(&self, take: Take) -> BoxFuture<'_, Result<TakenBatch>> {
+        Box::pin(async move { self.workers.take(self.begin_owned()?, take).await })
     }
 
-    /// A driver does one thing at a time, so it keeps to one link, and so to one claim.
-    fn claim(&self, role: String) -> Result<Claim> {
-        let claimant = Self::new(Arc::clone(&self.links.member), Some(role));
-        claimant.try_stats()?;
-        Ok(Claim { store: Box::new(claimant), _role: None })
-    }
-
-    fn begin_unbound(&self) -> Result<Box<dyn Preparable>> {
-        Ok(Box::new(SharedTransaction::new(self, None)))
-    }
-
-    fn prepared(&self) -> Result<Vec<Prepared>> {
-        self.prepared()
-    }
-
-    fn prepared_events(&self, xid: &str) -> Result<Vec<Event>> {
-        let request = Request::PreparedEvents { xid: xid.to_owned() };
-        ask!(self, request, Reply::Events(events) => events)
-    }
-
-    fn decide(&self, xid: &str, commits: bool) -> Result<()> {
-        self.decide(xid, commits).map(drop)
-    }
-
-    fn sync(&self) -> Result<()> {
-        ask!(self, Request::Sync, Reply::Done => ())
+    fn close_async(&self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            self.links.check_process()?;
+            let channel = self.clone();
+            self.workers.run(move || channel.close()).await
+        })
     }
 }
 
@@ -354,9 +318,9 @@ impl fmt::Debug for SharedChannel {
 /// The [`Stats`] of the process that serves `dir`, if one does and it answers within a second.
 /// Unlike opening a [`SharedChannel`], this never makes the caller the owner.
 pub fn owner_stats(dir: impl AsRef<Path>) -> Option<Stats> {
-    let (dir, home) = (dir.as_ref(), Home::open(dir.as_ref()).ok()?);
-    let (mut connection, _) = Connection::open(&home, dir, Duration::from_secs(1)).ok()?;
-    match connection.exchange(&Request::Stats) {
+    let (dir, directory) = (dir.as_ref(), Directory::open(dir.as_ref()).ok()?);
+    let (mut connection, _) = Connection::open(&directory, dir, Duration::from_secs(1)).ok()?;
+    match connection.exchange(&Request::Stats, &StopToken::new()) {
         Ok(Reply::Stats(stats)) => Some(*stats),
         _ => None,
     }

@@ -3,15 +3,18 @@
 use std::io::{self, ErrorKind};
 use std::net::Shutdown;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::home::Home;
+use parking_lot::Mutex;
+
+use super::directory::Directory;
 use super::protocol::{MAX_MESSAGE_LEN, Reply, Request, VERSION, Welcome};
 use super::socket::{self, Inbox, Outbox, Stream};
-use crate::Error;
+use crate::{Error, StopToken};
 
 /// Why a request got no result.
-pub(super) enum Miss {
+pub(super) enum RequestError {
     /// The owner has gone without carrying it out.
     NotDone,
     /// The owner has gone, perhaps after carrying it out.
@@ -22,8 +25,20 @@ pub(super) enum Miss {
     Failed(Error),
 }
 
+impl RequestError {
+    /// What the failure of a preparatory request means for the one that was to follow it.
+    pub fn for_next_request(self) -> Self {
+        match self {
+            Self::Lost => Self::NotDone,
+            Self::Broken(error) => Self::Failed(error),
+            other => other,
+        }
+    }
+}
+
 pub(super) struct Connection {
-    stream: Stream,
+    stream: Arc<Stream>,
+    version: u64,
     inbox: Inbox,
     outbox: Outbox,
     /// What a silent owner is reported as.
@@ -31,53 +46,84 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    /// Greets the owner of `dir`. An owner that is silent for `patience` is given up on, now and
-    /// later. [`Miss::Lost`] means that an owner listens there but hung up, as one with no room does.
-    pub fn open(home: &Home, dir: &Path, patience: Duration) -> Result<(Self, Welcome), Miss> {
+    /// Greets the owner of `dir`. An owner that is silent for `timeout` is given up on, now and
+    /// later. [`RequestError::Lost`] means that an owner listens there but hung up, as one with no room does.
+    pub fn open(
+        directory: &Directory,
+        dir: &Path,
+        timeout: Duration,
+    ) -> Result<(Self, Welcome), RequestError> {
         let pid = crate::log::files::directory::owner_pid(&crate::disk::RealDisk, dir);
         let no_answer = |pid| Error::NoAnswer { dir: dir.to_owned(), pid };
         let stream =
-            socket::connect(home, patience).map_err(|error| match is_time_out(&error) {
-                true => Miss::Broken(no_answer(pid)),
-                false => Miss::NotDone,
+            socket::connect(directory, timeout).map_err(|error| match is_time_out(&error) {
+                true => RequestError::Broken(no_answer(pid)),
+                false => RequestError::NotDone,
             })?;
         let (inbox, outbox) = Default::default();
-        let mut connection = Self { stream, inbox, outbox, silence: no_answer(pid) };
-        connection.send(&Request::Hello { version: VERSION }, Miss::Lost)?;
+        let mut connection =
+            Self { stream: Arc::new(stream), version: 1, inbox, outbox, silence: no_answer(pid) };
+        connection.send(&Request::Hello { version: VERSION }, RequestError::Lost)?;
         match connection.receive()? {
             Reply::Welcome(welcome) if (1..=VERSION).contains(&welcome.version) => {
+                connection.version = welcome.version;
                 connection.silence = no_answer(Some(welcome.pid));
                 Ok((connection, welcome))
             }
-            _ => Err(Miss::Broken(unintelligible())),
+            _ => Err(RequestError::Broken(bad_reply())),
         }
     }
 
-    pub fn exchange(&mut self, request: &Request<'_>) -> Result<Reply, Miss> {
-        // A request that was not sent whole is never carried out.
-        self.send(request, Miss::NotDone)?;
-        self.receive()
+    pub fn version(&self) -> u64 {
+        self.version
     }
 
-    fn send(&mut self, request: &Request<'_>, if_cut: Miss) -> Result<(), Miss> {
+    /// If `stop` is stopped before the reply has come, the owner is asked to end its wait.
+    pub fn exchange(
+        &mut self,
+        request: &Request<'_>,
+        stop: &StopToken,
+    ) -> Result<Reply, RequestError> {
+        // A request that was not sent whole is never carried out.
+        self.send(request, RequestError::NotDone)?;
+        if !request.may_wait() || self.version < Request::Interrupt.since_version() {
+            return self.receive();
+        }
+        // Emptied once the reply is here, so that a late interrupt cannot land in the next request.
+        let awaited = Arc::new(Mutex::new(Some(Arc::clone(&self.stream))));
+        let to_interrupt = Arc::clone(&awaited);
+        let _on_stop = stop.on_stop(move || {
+            if let Some(stream) = &*to_interrupt.lock() {
+                let mut outbox = Outbox::default();
+                outbox.fill(|out| Request::Interrupt.encode(out));
+                // If the connection has failed, the thread that awaits the reply finds out.
+                let _ = outbox.send(stream);
+            }
+        });
+        let reply = self.receive();
+        *awaited.lock() = None;
+        reply
+    }
+
+    fn send(&mut self, request: &Request<'_>, if_cut: RequestError) -> Result<(), RequestError> {
         self.outbox.fill(|out| request.encode(out));
         self.outbox.send(&self.stream).map_err(|error| self.explain(&error, if_cut))
     }
 
-    fn receive(&mut self) -> Result<Reply, Miss> {
-        let message = self.inbox.receive(&*self.stream, MAX_MESSAGE_LEN);
-        match Reply::decode(&message.map_err(|error| self.explain(&error, Miss::Lost))?) {
-            Some(Reply::Leaving) => Err(Miss::NotDone),
-            Some(Reply::Failed(error)) => Err(Miss::Failed(error)),
+    fn receive(&mut self) -> Result<Reply, RequestError> {
+        let message = self.inbox.receive(&**self.stream, MAX_MESSAGE_LEN);
+        match Reply::decode(&message.map_err(|error| self.explain(&error, RequestError::Lost))?) {
+            Some(Reply::Leaving) => Err(RequestError::NotDone),
+            Some(Reply::Failed(error)) => Err(RequestError::Failed(error)),
             Some(reply) => Ok(reply),
-            None => Err(Miss::Broken(unintelligible())),
+            None => Err(RequestError::Broken(bad_reply())),
         }
     }
 
-    fn explain(&self, error: &io::Error, otherwise: Miss) -> Miss {
+    fn explain(&self, error: &io::Error, otherwise: RequestError) -> RequestError {
         match error.kind() {
-            _ if is_time_out(error) => Miss::Broken(self.silence.clone()),
-            ErrorKind::InvalidData => Miss::Broken(unintelligible()),
+            _ if is_time_out(error) => RequestError::Broken(self.silence.clone()),
+            ErrorKind::InvalidData => RequestError::Broken(bad_reply()),
             _ => otherwise,
         }
     }
@@ -86,10 +132,10 @@ impl Connection {
     pub fn hang_up(self) {
         let _ = self.stream.shutdown(Shutdown::Write);
         let _ = self.stream.set_read_timeout(Some(Duration::from_secs(1)));
-        let _ = io::copy(&mut &*self.stream, &mut io::sink());
+        let _ = io::copy(&mut &**self.stream, &mut io::sink());
     }
 
-    pub fn into_stream(self) -> Stream {
+    pub fn into_stream(self) -> Arc<Stream> {
         self.stream
     }
 }
@@ -98,7 +144,7 @@ fn is_time_out(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut)
 }
 
-pub(super) fn unintelligible() -> Error {
+pub(super) fn bad_reply() -> Error {
     let cause = io::Error::other("its answer makes no sense: upgrade file-channel here");
     Error::io("understand", "the channel's owner", cause)
 }

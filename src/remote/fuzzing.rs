@@ -1,43 +1,41 @@
 //! The protocol, for its fuzz target.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 
-use super::protocol::{Reply, Request};
+use super::protocol::{Reply, Request, VERSION};
 use super::session::Session;
+use super::settings;
 use super::socket::Inbox;
-use super::terms;
-use crate::FileChannel;
+use crate::{FileChannel, StopToken};
 
 /// Reads `stream` as each end would, and carries out the requests in it on `channel`, by turns as
 /// two clients. Panics if a message changes by being encoded and decoded again.
 pub fn socket_stream(mut stream: &[u8], channel: &FileChannel) {
     let mut sessions = [(); 2].map(|()| Session::new(channel.clone()));
+    // So that no request waits.
+    let stopped = StopToken::new();
+    stopped.stop();
     let mut inbox = Inbox::default();
     while let Ok(message) = inbox.receive(&mut stream, 1 << 16) {
         if let Some(reply) = Reply::decode(&message) {
             check_reply(&reply);
         }
-        let Some(mut request) = Request::decode(&message) else { continue };
+        let Some(request) = Request::decode(&message) else { continue };
         let again = Request::decode(&encoded(|out| request.encode(out)));
         assert_eq!(format!("{again:?}"), format!("{:?}", Some(&request)));
-        match &mut request {
-            Request::Hello { .. } => sessions.swap(0, 1),
-            Request::Put { wait, .. } | Request::Commit { wait, .. } => *wait = Duration::ZERO,
-            Request::Take(take) => take.wait = Duration::ZERO,
-            _ => {}
+        if matches!(request, Request::Hello { .. }) {
+            sessions.swap(0, 1);
         }
-        check_reply(&sessions[0].handle(&request).unwrap_or_else(Reply::Failed));
+        check_reply(&sessions[0].handle(&request, &stopped).unwrap_or_else(Reply::Failed));
     }
 }
 
 fn check_reply(reply: &Reply) {
-    let bytes = encoded(|out| reply.encode(out));
+    let bytes = encoded(|out| reply.encode(VERSION, out));
     let again = Reply::decode(&bytes).expect("an encoded reply decodes");
-    assert_eq!(encoded(|out| again.encode(out)), bytes);
+    assert_eq!(encoded(|out| again.encode(VERSION, out)), bytes);
     match reply {
-        Reply::Welcome(welcome) => drop(terms::parse(&welcome.terms)),
+        Reply::Welcome(welcome) => drop(settings::parse(&welcome.settings)),
         Reply::Failed(error) => drop(error.to_string()),
         _ => {}
     }

@@ -2,40 +2,72 @@
 //!
 //! Once it wants to leave, new transactions wait while the open ones finish. But a transaction may
 //! stay open for long, or for ever, and that must not stall the other clients. So they wait only
-//! while no open transaction is overdue, and one that ends late raises the bar for that.
+//! while no open transaction is overdue, and each one that ends late lengthens the time allowed.
+//!
+//! A request that waits for its first events or room has nothing to lose. Once only such requests
+//! are left, they are interrupted.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
+use crate::StopToken;
+use crate::sync::Mutex;
+use crate::wait::{Signal, Wait};
 
-const FIRST_PATIENCE: Duration = Duration::from_millis(500);
+const FIRST_ALLOWANCE: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 pub(super) struct Gate {
     state: Mutex<State>,
-    changed: Condvar,
+    changed: Signal,
 }
 
 #[derive(Default)]
 struct State {
-    /// When each pass was given out, oldest first.
-    passes: BTreeMap<u64, Instant>,
+    passes: BTreeMap<u64, Holder>,
     issued: u64,
     /// Once the owner wants to leave: the age at which a transaction is overdue.
-    patience: Option<Duration>,
+    allowance: Option<Duration>,
+}
+
+enum Holder {
+    /// A first put or take, with what ends its wait.
+    Waiting(StopToken),
+    WorkingSince(Instant),
 }
 
 impl State {
     /// It stays so, since no more passes are given out.
     fn is_shut(&self) -> bool {
-        self.patience.is_some() && self.passes.is_empty()
+        self.allowance.is_some() && self.passes.is_empty()
+    }
+
+    fn oldest_work(&self) -> Option<Instant> {
+        let started = |holder: &Holder| match holder {
+            Holder::Waiting(_) => None,
+            Holder::WorkingSince(start) => Some(*start),
+        };
+        self.passes.values().filter_map(started).min()
     }
 
     /// How long a new transaction has to wait, at most.
     fn delay(&self) -> Duration {
-        let oldest = self.passes.values().next().map(Instant::elapsed);
-        self.patience.zip(oldest).map_or(Duration::ZERO, |(limit, age)| limit.saturating_sub(age))
+        let Some(allowance) = self.allowance.filter(|_| !self.is_shut()) else {
+            return Duration::ZERO;
+        };
+        allowance.saturating_sub(self.oldest_work().map_or(Duration::ZERO, |start| start.elapsed()))
+    }
+
+    /// The waits that alone keep the owner from leaving. Stop them after unlocking.
+    fn waits_to_end(&self) -> Vec<StopToken> {
+        if self.allowance.is_none() || self.oldest_work().is_some() {
+            return Vec::new();
+        }
+        let token = |holder: &Holder| match holder {
+            Holder::Waiting(stop) => Some(stop.clone()),
+            Holder::WorkingSince(_) => None,
+        };
+        self.passes.values().filter_map(token).collect()
     }
 }
 
@@ -46,47 +78,69 @@ pub(super) struct Pass<'a> {
 }
 
 impl Gate {
-    /// `None` once the gate is shut.
-    pub fn enter(&self, opens_transaction: bool) -> Option<Pass<'_>> {
+    /// `None` once the gate is shut. `stop` ends the request's waits, here and in the channel.
+    pub fn enter(&self, opens_transaction: bool, stop: &StopToken) -> Option<Pass<'_>> {
         let mut state = self.state.lock();
-        while let delay = state.delay()
-            && opens_transaction
-            && !delay.is_zero()
-        {
-            self.changed.wait_for(&mut state, delay);
-        }
+        while opens_transaction
+            && Wait::new(state.delay(), Some(stop)).until(&self.changed, &mut state)
+        {}
         if state.is_shut() {
             return None;
         }
         state.issued += 1;
         let number = state.issued;
-        state.passes.insert(number, Instant::now());
+        let holder = match opens_transaction {
+            true => Holder::Waiting(stop.clone()),
+            false => Holder::WorkingSince(Instant::now()),
+        };
+        state.passes.insert(number, holder);
         Some(Pass { gate: self, number })
     }
 
     /// Starts shutting, and waits for that up to `timeout`. True once it is shut.
     pub fn shut_gently(&self, timeout: Duration) -> bool {
-        let mut state = self.state.lock();
-        state.patience.get_or_insert(FIRST_PATIENCE);
-        !self.changed.wait_while_for(&mut state, |state| !state.is_shut(), timeout).timed_out()
+        self.change(|state| _ = state.allowance.get_or_insert(FIRST_ALLOWANCE));
+        let (mut state, mut wait) = (self.state.lock(), Wait::new(timeout, None));
+        while !state.is_shut() && wait.until(&self.changed, &mut state) {}
+        state.is_shut()
     }
 
     pub fn shut_now(&self) {
+        self.change(|state| {
+            state.allowance = Some(FIRST_ALLOWANCE);
+            state.passes.clear();
+        });
+    }
+
+    fn change(&self, change: impl FnOnce(&mut State)) {
         let mut state = self.state.lock();
-        state.patience = Some(FIRST_PATIENCE);
-        state.passes.clear();
+        change(&mut state);
+        let waits = state.waits_to_end();
+        drop(state);
         self.changed.notify_all();
+        waits.iter().for_each(StopToken::stop);
+    }
+}
+
+impl Pass<'_> {
+    /// Notes that the transaction holds events. Its age counts from the first such call.
+    pub fn start_work(&self) {
+        if let Some(holder @ Holder::Waiting(_)) =
+            self.gate.state.lock().passes.get_mut(&self.number)
+        {
+            *holder = Holder::WorkingSince(Instant::now());
+        }
     }
 }
 
 impl Drop for Pass<'_> {
     fn drop(&mut self) {
-        let state = &mut *self.gate.state.lock();
-        if let (Some(given), Some(patience)) =
-            (state.passes.remove(&self.number), &mut state.patience)
-        {
-            *patience = (given.elapsed() * 2).max(*patience);
-            self.gate.changed.notify_all();
-        }
+        self.gate.change(|state| {
+            if let (Some(Holder::WorkingSince(start)), Some(allowance)) =
+                (state.passes.remove(&self.number), &mut state.allowance)
+            {
+                *allowance = (start.elapsed() * 2).max(*allowance);
+            }
+        });
     }
 }

@@ -6,9 +6,9 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
-use parking_lot::Mutex;
 
 use crate::file::OwnedTransaction;
+use crate::sync::Mutex;
 use crate::{Error, FileChannel, RESERVED_CURSOR_PREFIX, Receipt, Result};
 
 // A client that asks about a mark that has been removed is told that the outcome is unknown, so no
@@ -61,7 +61,7 @@ fn parse(value: &Bytes) -> Option<(u64, u64)> {
 }
 
 impl Mark {
-    /// Needs no sync: no commit can outlive the log before it.
+    /// Needs no sync: a later commit's sync also covers everything before it in the log.
     pub fn create(channel: &FileChannel, name: &str, sequence: u64, clock: Clock) -> Result<Self> {
         let (cursor, value) = (cursor_of(name), clock.value_at(sequence));
         let mut tx = channel.begin_owned()?;
@@ -159,7 +159,10 @@ impl Orphans {
         let marks = marks.into_iter().map(|(it, value)| Mark::existing(channel, it, value, clock));
         let mut inherited: Vec<Mark> = marks.collect();
         inherited.truncate(kept);
-        (Self { cut: Mutex::default(), inherited: inherited.into(), since: Instant::now() }, clock)
+        (
+            Self { cut: Mutex::default(), inherited: Mutex::new(inherited), since: Instant::now() },
+            clock,
+        )
     }
 
     /// Adds `mark`, and removes those that have been kept for long enough.
@@ -177,7 +180,8 @@ impl Orphans {
 
 impl Drop for Orphans {
     fn drop(&mut self) {
-        let cut = self.cut.get_mut().iter_mut().map(|(_, mark)| mark);
-        cut.chain(self.inherited.get_mut()).for_each(|mark| mark.must_stay = true);
+        // Their clients may yet ask the next owner.
+        self.cut.lock().iter_mut().for_each(|(_, mark)| mark.must_stay = true);
+        self.inherited.lock().iter_mut().for_each(|mark| mark.must_stay = true);
     }
 }

@@ -1,36 +1,34 @@
-//! A process's standing with a directory: finding the owner, or becoming it.
+//! Finding a directory's owner, or becoming it.
 
 use std::io::Read;
 use std::net::Shutdown;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, RwLock};
 
-use super::connection::{Connection, Miss};
-use super::home::Home;
+use super::connection::{Connection, RequestError};
+use super::directory::Directory;
 use super::protocol::{Reply, Request, Welcome};
 use super::server::{LINGER, Server};
 use super::session::Session;
+use super::settings;
 use super::socket::Stream;
-use super::terms;
 use crate::error::IoContext;
 use crate::fork::Origin;
 use crate::log::recovery::OpenPlan;
 use crate::log::state::ChannelId;
 use crate::settings::{Setting, Settings};
-use crate::{Error, FileChannel, FileOptions, Result};
+use crate::{Backoff, Error, FileChannel, FileOptions, Result, StopToken};
 
 /// How long an owner may be silent, or hold the lock without serving. One at work sends heartbeats.
-const PATIENCE: Duration = Duration::from_secs(5);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(5);
 /// In a takeover, the lock is held through one process's last sync and the next one's recovery.
-const TAKEOVER_PATIENCE: Duration = Duration::from_secs(20);
-/// The pauses between tries at an owner that has no room grow from the first to the last.
-const FIRST_PAUSE: Duration = Duration::from_millis(10);
-const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+const TAKEOVER_TIMEOUT: Duration = Duration::from_secs(20);
+/// The pauses between tries at an owner that has no room.
+const RETRY: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_secs(1));
 /// How long a watcher stays away after it has had to make room for a client with work to do.
 const WATCHER_PAUSE: Duration = Duration::from_secs(5);
 
@@ -39,21 +37,25 @@ pub(super) type KeepsWaiting = Box<dyn Fn(Duration) -> bool + Send + Sync>;
 
 /// Where requests go.
 pub(super) enum Endpoint {
-    Here(Box<Session>),
-    There(Connection),
+    Local(Box<Session>),
+    Remote(Connection),
 }
 
 impl Endpoint {
-    pub fn exchange(&mut self, request: &Request<'_>) -> Result<Reply, Miss> {
+    pub fn exchange(
+        &mut self,
+        request: &Request<'_>,
+        stop: &StopToken,
+    ) -> Result<Reply, RequestError> {
         match self {
-            Self::Here(session) => session.handle(request).map_err(Miss::Failed),
-            Self::There(connection) => connection.exchange(request),
+            Self::Local(session) => session.handle(request, stop).map_err(RequestError::Failed),
+            Self::Remote(connection) => connection.exchange(request, stop),
         }
     }
 
     /// Returns once the owner has let go of what the endpoint held.
     pub fn hang_up(self) {
-        if let Self::There(connection) = self {
+        if let Self::Remote(connection) = self {
             connection.hang_up();
         }
     }
@@ -62,12 +64,12 @@ impl Endpoint {
 pub(super) struct Membership {
     /// How this process would open the channel if it were alone.
     pub own_plan: OpenPlan,
-    wishes: Vec<Setting>,
+    overrides: Vec<Setting>,
     keeps_waiting: KeepsWaiting,
     pub origin: Origin,
     /// The directory of the first contact. A copy put in its place has the same id, but not the
     /// same history, so it could not settle a commit.
-    home: OnceLock<Arc<Home>>,
+    directory: OnceLock<Arc<Directory>>,
     /// Known from the first contact on.
     pub id: OnceLock<String>,
     /// The latest owner's.
@@ -78,7 +80,8 @@ pub(super) struct Membership {
     server: Mutex<Option<Server>>,
     /// The connection whose end tells that the owner has gone.
     watched: Mutex<Option<Arc<Stream>>>,
-    is_closed: AtomicBool,
+    /// Stopped when the channel closes, which ends every wait.
+    pub closing: StopToken,
 }
 
 impl Membership {
@@ -91,17 +94,17 @@ impl Membership {
         let member = Arc::new(Self {
             settings: RwLock::new(own_plan.settings.clone()),
             own_plan,
-            wishes: options.overrides().to_vec(),
+            overrides: options.overrides().to_vec(),
             keeps_waiting,
             origin: Origin::current(),
-            home: OnceLock::new(),
+            directory: OnceLock::new(),
             id: OnceLock::new(),
             owned: OnceLock::new(),
             server: Mutex::default(),
             watched: Mutex::default(),
-            is_closed: AtomicBool::new(false),
+            closing: StopToken::new(),
         });
-        if let Endpoint::There(connection) = member.reach()? {
+        if let Endpoint::Remote(connection) = member.reach(&member.closing)? {
             let (watcher, thread) = (Arc::downgrade(&member), thread::Builder::new());
             let thread = thread.name("channel-watch".into());
             thread.spawn(move || watch(&watcher, connection)).at("watch", dir)?;
@@ -124,49 +127,59 @@ impl Membership {
 
     pub fn check_open(&self) -> Result<()> {
         self.origin.check(self.dir())?;
-        if self.is_closed.load(Ordering::SeqCst) { Err(Error::Closed) } else { Ok(()) }
+        if self.closing.is_stopped() { Err(Error::Closed) } else { Ok(()) }
     }
 
     /// A new way to the owner, which this process becomes if there is none.
-    pub fn reach(&self) -> Result<Endpoint> {
-        let patience = if self.id.get().is_some() { TAKEOVER_PATIENCE } else { PATIENCE };
-        let (started, mut pause) = (Instant::now(), FIRST_PAUSE);
+    /// `stop` ends a wait for a place there, or for the lock.
+    pub fn reach(&self, stop: &StopToken) -> Result<Endpoint> {
+        let timeout = if self.id.get().is_some() { TAKEOVER_TIMEOUT } else { ANSWER_TIMEOUT };
+        let (started, mut backoff) = (Instant::now(), RETRY);
         // The process that holds the lock without serving, and since when.
         let mut holder = None;
         loop {
             self.check_open()?;
             if let Some(channel) = self.owned.get() {
-                return Ok(Endpoint::Here(Box::new(Session::new(channel.clone()))));
+                return Ok(Endpoint::Local(Box::new(Session::new(channel.clone()))));
             }
             match self.greet() {
                 // Another thread has just taken over, and this is its socket.
                 Ok(_) if self.owned.get().is_some() => continue,
                 Ok((connection, welcome)) => {
-                    return self.agree_with(&welcome).map(|()| Endpoint::There(connection));
+                    return self.adopt_settings(&welcome).map(|()| Endpoint::Remote(connection));
                 }
-                Err(Miss::Broken(error) | Miss::Failed(error)) => return Err(error),
-                Err(Miss::Lost)
-                    if started.elapsed() < PATIENCE || (self.keeps_waiting)(started.elapsed()) =>
+                Err(RequestError::Broken(error) | RequestError::Failed(error)) => {
+                    return Err(error);
+                }
+                Err(RequestError::Lost)
+                    if started.elapsed() < ANSWER_TIMEOUT
+                        || (self.keeps_waiting)(started.elapsed()) =>
                 {
                     // If every client kept its watcher's place, none might get a second one.
                     self.stop_watching();
-                    thread::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0));
-                    (pause, holder) = (LONGEST_PAUSE.min(pause * 2), None);
+                    // Random, so that clients that were refused together do not come back together.
+                    if !stop.sleep(backoff.next_pause().mul_f64(0.5 + fastrand::f64() / 2.0)) {
+                        return self.check_open().and(Err(Error::Stopped));
+                    }
+                    holder = None;
                     continue;
                 }
-                Err(Miss::Lost) => {
+                Err(RequestError::Lost) => {
                     let pid =
                         crate::log::files::directory::owner_pid(&*self.own_plan.disk, self.dir());
                     return Err(Error::Locked { dir: self.dir().to_owned(), pid });
                 }
-                Err(Miss::NotDone) => {}
+                Err(RequestError::NotDone) => {}
             }
             match self.take_over() {
                 Err(error @ Error::Locked { pid, .. }) => {
                     // Owners that come and go quickly are not one that fails to serve.
                     holder.take_if(|(known, _)| *known != pid);
-                    if holder.get_or_insert((pid, Instant::now())).1.elapsed() >= patience {
+                    if holder.get_or_insert((pid, Instant::now())).1.elapsed() >= timeout {
                         return Err(error);
+                    }
+                    if stop.is_stopped() {
+                        return self.check_open().and(Err(Error::Stopped));
                     }
                 }
                 taken => taken?,
@@ -174,18 +187,25 @@ impl Membership {
         }
     }
 
-    fn greet(&self) -> Result<(Connection, Welcome), Miss> {
-        let home = match self.home.get() {
-            Some(home) => Arc::clone(home),
-            None => Arc::new(Home::open(self.dir()).map_err(|_| Miss::NotDone)?),
+    fn greet(&self) -> Result<(Connection, Welcome), RequestError> {
+        let directory = match self.directory.get() {
+            Some(directory) => Arc::clone(directory),
+            None => Arc::new(Directory::open(self.dir()).map_err(|_| RequestError::NotDone)?),
         };
-        Connection::open(&home, self.dir(), PATIENCE).inspect(|_| drop(self.home.set(home)))
+        Connection::open(&directory, self.dir(), ANSWER_TIMEOUT)
+            .inspect(|_| drop(self.directory.set(directory)))
     }
 
-    fn agree_with(&self, welcome: &Welcome) -> Result<()> {
-        self.recognise(&welcome.channel)?;
-        let theirs = terms::parse(&welcome.terms)?;
-        terms::check(&theirs, welcome.pid, self.dir(), &self.wishes, &self.own_plan.settings)?;
+    fn adopt_settings(&self, welcome: &Welcome) -> Result<()> {
+        self.check_id(&welcome.channel)?;
+        let theirs = settings::parse(&welcome.settings)?;
+        settings::check(
+            &theirs,
+            welcome.pid,
+            self.dir(),
+            &self.overrides,
+            &self.own_plan.settings,
+        )?;
         *self.settings.write() =
             Settings { keep_alive: self.own_plan.settings.keep_alive, ..theirs };
         Ok(())
@@ -198,14 +218,15 @@ impl Membership {
             return Ok(());
         }
         let mut plan = OpenPlan { settings: self.settings.read().clone(), ..self.own_plan.clone() };
-        if self.home.get().is_some_and(|home| !home.is_at_its_path()) {
+        if self.directory.get().is_some_and(|directory| !directory.is_at_its_path()) {
             return Err(self.replaced());
         }
         plan.may_create &= self.id.get().is_none();
         // Another channel must not even be recovered, least of all with this one's settings.
         let id = self.id.get().and_then(|id| u128::from_str_radix(id, 16).ok());
         plan.expected = id.map(|id| ChannelId(id.to_be_bytes()));
-        // The owner's pipe is empty by now, and its name may be that of this process's input.
+        // If the last owner read its keys from a pipe, that is empty now. A name such as
+        // /dev/stdin would even read this process's input. So use our own key file.
         if plan.settings.key_file.as_deref().is_some_and(|path| !path.is_file() && path.exists()) {
             plan.settings.key_file.clone_from(&self.own_plan.settings.key_file);
         }
@@ -213,7 +234,7 @@ impl Membership {
             Error::Moved { .. } => self.replaced(),
             other => other,
         })?;
-        self.recognise(&channel.id())?;
+        self.check_id(&channel.id())?;
         let channel = self.owned.get_or_init(|| channel);
         // On a full disk, say, the channel must still drain.
         *server = Server::start_just_opened(channel)
@@ -222,7 +243,7 @@ impl Membership {
         Ok(())
     }
 
-    fn recognise(&self, id: &str) -> Result<()> {
+    fn check_id(&self, id: &str) -> Result<()> {
         if self.id.get_or_init(|| id.to_owned()) == id { Ok(()) } else { Err(self.replaced()) }
     }
 
@@ -232,8 +253,8 @@ impl Membership {
     }
 
     /// Fails every later call, and keeps this process from taking over.
-    pub fn resign(&self) {
-        self.is_closed.store(true, Ordering::SeqCst);
+    pub fn begin_closing(&self) {
+        self.closing.stop();
         self.stop_watching();
     }
 
@@ -245,12 +266,12 @@ impl Membership {
 
     /// Tells one owner's socket from the next one's, which may well get the same inode.
     fn socket_identity(&self) -> Option<impl PartialEq + use<>> {
-        let socket = self.home.get()?.socket().ok()?;
+        let socket = self.directory.get()?.socket().ok()?;
         Some((socket.st_ino, socket.st_ctime, socket.st_ctime_nsec))
     }
 
     pub fn leave(&self, keeps_waiting: impl FnMut(Duration) -> bool) -> Result<()> {
-        self.resign();
+        self.begin_closing();
         let mut server = self.server.lock();
         if let Some(server) = server.take() {
             server.stop(keeps_waiting);
@@ -271,7 +292,7 @@ impl Drop for Membership {
 /// process might come first, with other settings.
 fn watch(member: &Weak<Membership>, mut connection: Connection) {
     loop {
-        let stream = Arc::new(connection.into_stream());
+        let stream = connection.into_stream();
         let socket = match member.upgrade() {
             Some(member) => {
                 *member.watched.lock() = Some(Arc::clone(&stream));
@@ -282,7 +303,7 @@ fn watch(member: &Weak<Membership>, mut connection: Connection) {
             }
             None => return,
         };
-        // The owner says nothing on it but goodbye, and removes its socket first if it is ending.
+        // The owner sends only *leaving* here. If it is ending, it has removed its socket by then.
         let heard = stream.set_read_timeout(None).and_then(|()| (&**stream).read_exact(&mut [0]));
         drop(stream);
         let has_made_room = member.upgrade().is_some_and(|member| {
@@ -294,8 +315,8 @@ fn watch(member: &Weak<Membership>, mut connection: Connection) {
             thread::sleep(WATCHER_PAUSE);
         }
         connection = loop {
-            match member.upgrade().map(|member| member.reach()) {
-                Some(Ok(Endpoint::There(next))) => break next,
+            match member.upgrade().map(|member| member.reach(&member.closing)) {
+                Some(Ok(Endpoint::Remote(next))) => break next,
                 Some(Err(Error::Locked { .. } | Error::NoAnswer { .. })) => {}
                 // Any other error is met again, and reported, by the next call on the channel.
                 _ => return,

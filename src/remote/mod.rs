@@ -25,21 +25,26 @@
 mod admission;
 mod channel;
 mod connection;
+mod directory;
+mod durable;
 #[cfg(fuzzing)]
 pub(crate) mod fuzzing;
 mod gate;
-mod home;
 mod link;
 mod mark;
 mod membership;
 mod peer;
+mod pool;
 mod protocol;
+#[cfg(shuttle)]
+#[doc(hidden)]
+pub mod scheduled;
 mod server;
 mod session;
+mod settings;
 mod socket;
-mod terms;
 mod transaction;
 
 pub use channel::{SharedChannel, owner_stats};
 pub use server::Server;
-pub use transaction::SharedTransaction;
+pub use transaction::{OwnedSharedTransaction, SharedTransaction};

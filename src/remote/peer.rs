@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::protocol::{MAX_BATCH_EVENTS, MAX_MESSAGE_LEN, Reply};
 use super::socket::{Outbox, Stream, send_heartbeat};
-use crate::Error;
+use crate::{Error, StopToken};
 
 /// How long a connection may stay, however many others wait for its place.
 const TURN: Duration = Duration::from_millis(500);
@@ -23,9 +23,14 @@ pub(super) struct Peer {
 
 #[derive(Default)]
 struct State {
-    is_owed_an_answer: bool,
+    /// While a request is being carried out: what ends its wait.
+    request: Option<StopToken>,
+    /// Whether more input, or its end, should interrupt that request.
+    is_watched: bool,
+    /// The server is stopping, so no request may wait any more.
+    is_dismissed: bool,
     /// It has events in a transaction, or a driver's name.
-    has_stake: bool,
+    holds_anything: bool,
     must_leave: bool,
 }
 
@@ -36,7 +41,7 @@ impl Peer {
 
     pub fn send_heartbeat(&self) {
         let state = self.state.lock();
-        if state.is_owed_an_answer {
+        if state.request.is_some() {
             send_heartbeat(&self.stream);
         }
     }
@@ -45,38 +50,63 @@ impl Peer {
     /// again when it next needs to, as it would to a new owner.
     pub fn evict(&self) -> bool {
         let mut state = self.state.lock();
-        if state.has_stake || state.must_leave || self.admitted.elapsed() < TURN {
+        if state.holds_anything || state.must_leave || self.admitted.elapsed() < TURN {
             return false;
         }
         state.must_leave = true;
-        if !state.is_owed_an_answer {
-            let _ = self.stream.shutdown(Shutdown::Read);
+        match &state.request {
+            Some(request) => request.stop(),
+            None => drop(self.stream.shutdown(Shutdown::Read)),
         }
         true
     }
 
     pub fn is_evicted(&self) -> bool {
         let state = self.state.lock();
-        state.must_leave && !state.has_stake
+        state.must_leave && !state.holds_anything
     }
 
-    /// False if it was evicted while the request was on its way.
-    pub fn begin_request(&self) -> bool {
+    /// Gives what ends the request's wait, or `None` if the peer was evicted while the request was
+    /// on its way.
+    pub fn begin_request(&self, is_watched: bool) -> Option<StopToken> {
+        let (mut state, stop) = (self.state.lock(), StopToken::new());
+        if state.is_dismissed {
+            stop.stop();
+        }
+        state.is_watched = is_watched;
+        state.request = (state.holds_anything || !state.must_leave).then_some(stop);
+        state.request.clone()
+    }
+
+    /// What to stop if the client sends more or hangs up, if a request may be waiting now.
+    pub fn watched_request(&self) -> Option<StopToken> {
+        let state = self.state.lock();
+        state.request.clone().filter(|request| state.is_watched && !request.is_stopped())
+    }
+
+    /// Ends its waits, now and later.
+    pub fn dismiss(&self) {
         let mut state = self.state.lock();
-        state.is_owed_an_answer = state.has_stake || !state.must_leave;
-        state.is_owed_an_answer
+        state.is_dismissed = true;
+        state.request.iter().for_each(StopToken::stop);
     }
 
-    pub fn answer(&self, outbox: &mut Outbox, reply: &Reply, has_stake: bool) -> io::Result<()> {
+    pub fn answer(
+        &self,
+        outbox: &mut Outbox,
+        reply: &Reply,
+        version: u64,
+        holds_anything: bool,
+    ) -> io::Result<()> {
         let is_too_many =
             matches!(reply, Reply::Events(all) if all.len() as u64 > MAX_BATCH_EVENTS.value);
         // Only the events of a huge prepared transaction can be too much.
-        if is_too_many || outbox.fill(|out| reply.encode(out)) > MAX_MESSAGE_LEN {
+        if is_too_many || outbox.fill(|out| reply.encode(version, out)) > MAX_MESSAGE_LEN {
             let reason = "the transaction is too large for the socket: stop the channel's owner";
-            outbox.fill(|out| Reply::Failed(Error::invalid(reason)).encode(out));
+            outbox.fill(|out| Reply::Failed(Error::invalid(reason)).encode(version, out));
         }
         let mut state = self.state.lock();
-        (state.is_owed_an_answer, state.has_stake) = (false, has_stake);
+        (state.request, state.holds_anything) = (None, holds_anything);
         drop(state);
         outbox.send(&self.stream)
     }

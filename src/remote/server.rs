@@ -1,32 +1,39 @@
 //! The owner's side: a thread that accepts connections, and one for each of them.
 
 use std::fmt;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::admission::{Room, room_for};
+use super::admission::{Vacancy, room_for};
+use super::directory::{Directory, SOCKET};
 use super::gate::Gate;
-use super::home::{Home, SOCKET};
 use super::mark::{Clock, Orphans};
 use super::peer::Peer;
-use super::protocol::{MAX_BATCH_BYTES, MAX_OVERHEAD, Reply, Request};
-use super::session::{LONGEST_WAIT, Session, recover};
-use super::socket::{Inbox, Listener, Outbox, Stream};
+use super::protocol::{MAX_BATCH_BYTES, MAX_OVERHEAD, Reply, Request, VERSION_1_WAIT};
+use super::session::{Session, recover};
+use super::socket::{Inbox, Listener, Outbox, Stream, send_wake_up};
 use crate::error::IoContext;
 use crate::file::Role;
 use crate::log::Log;
 use crate::log::recovery::{ScanMode, StoredLog};
-use crate::{Error, FileChannel, Result};
+use crate::wait::{Signal, Wait};
+use crate::{Backoff, Error, FileChannel, Result, StopToken};
 
 const MAX_HELLO_LEN: usize = 16;
 const HEARTBEAT: Duration = Duration::from_millis(500);
+/// After a wake-up, the accepting thread takes no other for this long. Most requests that may wait
+/// never do, and a wake-up for each would slow them down.
+const WAKE_UP_INTERVAL: Duration = Duration::from_millis(2);
+/// How often [`Server::stop`] asks its caller whether to go on waiting.
+const ASKING_INTERVAL: Duration = Duration::from_millis(100);
 /// How long dropping a server or closing a shared channel lets other processes' transactions finish.
 pub(super) const LINGER: Duration = Duration::from_secs(15);
 
@@ -51,13 +58,12 @@ pub(super) const LINGER: Duration = Duration::from_secs(15);
 /// ```
 #[must_use = "dropping a server stops it"]
 pub struct Server {
-    host: Arc<Host>,
-    /// The accepting thread ends when this end of its pair closes.
-    accepting: Option<(Stream, JoinHandle<()>)>,
+    shared: Arc<Shared>,
+    accepting: Option<JoinHandle<()>>,
     only_one: Option<Role>,
 }
 
-struct Host {
+struct Shared {
     channel: FileChannel,
     gate: Gate,
     orphans: Orphans,
@@ -65,6 +71,13 @@ struct Host {
     /// Oldest first.
     peers: Mutex<Vec<Arc<Peer>>>,
     peer_left: Condvar,
+    /// A byte sent here wakes the accepting thread, and a shutdown ends it.
+    waker: Stream,
+    /// Set while the accepting thread is about to look for waiting requests anyway.
+    is_woken: AtomicBool,
+    /// Notified when the channel is seen to have failed. The lock only orders that with the wait.
+    failed: Signal,
+    failure_lock: crate::sync::Mutex<()>,
 }
 
 impl Server {
@@ -80,23 +93,42 @@ impl Server {
     /// For a channel that has this moment been found at its path.
     pub(super) fn start_just_opened(channel: &FileChannel) -> Result<Self> {
         let (dir, only_one) = (channel.dir(), channel.claim_role("server".to_owned())?);
-        let home = Home::open(dir).at("listen on", &dir.join(SOCKET))?;
-        let listener = Listener::bind(home.into()).at("listen on", &dir.join(SOCKET))?;
-        let (stop, stopped) = UnixStream::pair().at("serve", dir)?;
-        let (stop, stopped) = (Stream::new(stop), Stream::new(stopped));
+        let directory = Directory::open(dir).at("listen on", &dir.join(SOCKET))?;
+        let listener = Listener::bind(directory.into()).at("listen on", &dir.join(SOCKET))?;
+        let (waker, wake_ups) = UnixStream::pair().at("serve", dir)?;
+        let (waker, wake_ups) = (Stream::new(waker), Stream::new(wake_ups));
         let (orphans, clock) = Orphans::inherit(channel);
-        let host = Arc::new(Host {
+        let shared = Arc::new(Shared {
             channel: channel.clone(),
             gate: Gate::default(),
             orphans,
             clock,
             peers: Mutex::default(),
             peer_left: Condvar::new(),
+            waker,
+            is_woken: AtomicBool::new(false),
+            failed: Signal::default(),
+            failure_lock: Default::default(),
         });
-        let accepting = Arc::clone(&host);
+        let accepting = Arc::clone(&shared);
         let thread = thread::Builder::new().name("channel-server".into());
-        let thread = thread.spawn(move || accepting.accept(listener, &stopped)).at("serve", dir)?;
-        Ok(Self { host, accepting: Some((stop, thread)), only_one: Some(only_one) })
+        let thread =
+            thread.spawn(move || accepting.accept(listener, &wake_ups)).at("serve", dir)?;
+        Ok(Self { shared, accepting: Some(thread), only_one: Some(only_one) })
+    }
+
+    /// Waits until the channel has failed or closed, and gives `true`, or until `stop` is stopped.
+    /// A program that does nothing but serve can then [reopen](FileChannel::reopen_if_failed) the
+    /// channel, and end if that fails. A failure outside any request is seen within a second.
+    pub fn wait_for_failure(&self, stop: &StopToken) -> bool {
+        let shared = &self.shared;
+        if shared.channel.check_process().is_err() {
+            return true;
+        }
+        let (mut guard, mut wait) =
+            (shared.failure_lock.lock(), Wait::new(Duration::MAX, Some(stop)));
+        while !shared.has_failed() && wait.until(&shared.failed, &mut guard) {}
+        !stop.is_stopped()
     }
 
     /// Lets the clients' open transactions finish, and then sends the clients on to take over,
@@ -109,24 +141,25 @@ impl Server {
     }
 
     fn finish(&mut self, mut keeps_waiting: impl FnMut(Duration) -> bool) {
-        if self.host.channel.check_process().is_err() {
+        if self.shared.channel.check_process().is_err() {
             // The threads, the socket and the marks are the parent's, and any lock may be held.
-            let parents = (self.accepting.take(), self.only_one.take(), Arc::clone(&self.host));
+            let parents = (self.accepting.take(), self.only_one.take(), Arc::clone(&self.shared));
             return std::mem::forget(parents);
         }
-        let Some((stop, thread)) = self.accepting.take() else { return };
-        let (host, started) = (&self.host, Instant::now());
-        while !host.gate.shut_gently(LONGEST_WAIT) && keeps_waiting(started.elapsed()) {}
-        host.gate.shut_now();
-        host.orphans.admit(None);
-        let _ = stop.shutdown(Shutdown::Both);
+        let Some(thread) = self.accepting.take() else { return };
+        let (shared, started) = (&self.shared, Instant::now());
+        while !shared.gate.shut_gently(ASKING_INTERVAL) && keeps_waiting(started.elapsed()) {}
+        shared.gate.shut_now();
+        shared.orphans.admit(None);
+        let _ = shared.waker.shutdown(Shutdown::Both);
         let _ = thread.join();
 
         // Each connection says goodbye and removes its mark. One that cannot is cut.
-        let mut peers = host.peers.lock();
+        let mut peers = shared.peers.lock();
+        peers.iter().for_each(|peer| peer.dismiss());
         for how in [Shutdown::Read, Shutdown::Both] {
             peers.iter().for_each(|peer| drop(peer.stream.shutdown(how)));
-            host.peer_left.wait_while_for(&mut peers, |peers| !peers.is_empty(), 2 * HEARTBEAT);
+            shared.peer_left.wait_while_for(&mut peers, |peers| !peers.is_empty(), 2 * HEARTBEAT);
         }
     }
 }
@@ -147,35 +180,69 @@ impl Drop for Server {
 
 impl fmt::Debug for Server {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Server").field("channel", &self.host.channel).finish_non_exhaustive()
+        f.debug_struct("Server").field("channel", &self.shared.channel).finish_non_exhaustive()
     }
 }
 
-impl Host {
-    /// Also sends the heartbeats, by which clients tell a slow disk from an owner that is stopped.
-    fn accept(self: Arc<Self>, mut listener: Listener, stopped: &UnixStream) {
+impl Shared {
+    fn has_failed(&self) -> bool {
+        self.channel.log().check_open().is_err()
+    }
+
+    fn report_failure(&self) {
+        if self.has_failed() {
+            drop(self.failure_lock.lock());
+            self.failed.notify_all();
+        }
+    }
+
+    /// Also interrupts the requests whose clients have sent more or gone, and sends the heartbeats,
+    /// by which clients tell a slow disk from an owner that is stopped.
+    fn accept(self: Arc<Self>, mut listener: Listener, mut wake_ups: &UnixStream) {
         let (mut last_beat, mut log) = (Instant::now(), self.channel.log());
+        let mut backoff = Backoff::new(Duration::from_millis(10), Duration::from_millis(100));
+        let mut was_woken = false;
         loop {
-            let timeout = Timespec::try_from(HEARTBEAT).ok();
-            let mut files = [
-                PollFd::new(stopped, PollFlags::IN),
-                PollFd::new(&*listener.socket, PollFlags::IN),
-            ];
-            let _ = poll(&mut files, timeout.as_ref());
-            if !files[0].revents().is_empty() {
+            let timeout = if was_woken { WAKE_UP_INTERVAL } else { HEARTBEAT };
+            if !was_woken {
+                self.is_woken.store(false, Ordering::SeqCst);
+            }
+            was_woken = self.watch(&listener, wake_ups, timeout);
+            if was_woken && matches!(wake_ups.read(&mut [0]), Ok(0)) {
                 return;
             }
             match listener.socket.accept().and_then(|(stream, _)| self.admit(stream)) {
                 // Out of descriptors or threads, most likely. The client tries again.
-                Err(error) if error.kind() != ErrorKind::WouldBlock => thread::sleep(LONGEST_WAIT),
-                _ => {}
+                Err(error) if error.kind() != ErrorKind::WouldBlock => {
+                    thread::sleep(backoff.next_pause())
+                }
+                _ => backoff.reset(),
             }
             if last_beat.elapsed() >= HEARTBEAT {
                 last_beat = Instant::now();
                 self.peers.lock().iter().for_each(|peer| peer.send_heartbeat());
                 self.listen_after_reopen(&mut listener, &mut log);
+                self.report_failure();
             }
         }
+    }
+
+    /// Waits for a wake-up, a new connection, or input on a connection whose request may be waiting,
+    /// and interrupts such requests. True if there is a wake-up to read.
+    fn watch(&self, listener: &Listener, wake_ups: &UnixStream, timeout: Duration) -> bool {
+        let with_request = |peer: &Arc<Peer>| Some((peer.watched_request()?, Arc::clone(peer)));
+        let watched = Vec::from_iter(self.peers.lock().iter().filter_map(with_request));
+        let mut files = vec![
+            PollFd::new(wake_ups, PollFlags::IN),
+            PollFd::new(&*listener.socket, PollFlags::IN),
+        ];
+        files.extend(watched.iter().map(|(_, peer)| PollFd::new(&*peer.stream, PollFlags::IN)));
+        let _ = poll(&mut files, Timespec::try_from(timeout).ok().as_ref());
+        // If the input is the client's next request, the token is an old one, and nothing waits on it.
+        let with_input =
+            watched.iter().zip(&files[2..]).filter(|(_, file)| !file.revents().is_empty());
+        with_input.for_each(|((request, _), _)| request.stop());
+        !files[0].revents().is_empty()
     }
 
     /// A reopen lets go of the directory, and another owner may have come and gone meanwhile.
@@ -185,7 +252,7 @@ impl Host {
             return;
         }
         if !listener.has_its_name() {
-            let Ok(new) = Listener::bind(Arc::clone(&listener.home)) else { return };
+            let Ok(new) = Listener::bind(Arc::clone(&listener.directory)) else { return };
             *listener = new;
         }
         *known = log;
@@ -195,9 +262,9 @@ impl Host {
     fn admit(self: &Arc<Self>, stream: UnixStream) -> io::Result<()> {
         let mut peers = self.peers.lock();
         let has_place = match room_for(&stream, peers.len()) {
-            Room::Plenty => true,
-            Room::InExchange => peers.iter().any(|peer| peer.evict()),
-            Room::None => {
+            Vacancy::Plenty => true,
+            Vacancy::InExchange => peers.iter().any(|peer| peer.evict()),
+            Vacancy::None => {
                 // That makes room for its next try.
                 let _ = peers.iter().any(|peer| peer.evict());
                 false
@@ -206,32 +273,32 @@ impl Host {
         if has_place {
             stream.set_nonblocking(false)?;
             let peer = Arc::new(Peer::new(stream));
-            let (host, own) = (Arc::clone(self), Arc::clone(&peer));
+            let (shared, own) = (Arc::clone(self), Arc::clone(&peer));
             thread::Builder::new().name("channel-client".into()).spawn(move || {
-                let mut session = Session::new(host.channel.clone()).with_clock(host.clock);
-                let was_cut = host.converse(&own, &mut session).is_err();
+                let mut session = Session::new(shared.channel.clone()).with_clock(shared.clock);
+                let was_cut = shared.answer_requests(&own, &mut session).is_err();
                 let mark = session.into_mark();
                 if mark.is_some() {
                     // A failed log could not remove it.
-                    let _ = recover(&host.channel);
+                    let _ = recover(&shared.channel);
                 }
-                host.orphans.admit(mark.filter(|_| was_cut));
+                shared.orphans.admit(mark.filter(|_| was_cut));
                 let _ = own.stream.shutdown(Shutdown::Both);
-                host.peers.lock().retain(|other| !Arc::ptr_eq(other, &own));
-                host.peer_left.notify_all();
+                shared.peers.lock().retain(|other| !Arc::ptr_eq(other, &own));
+                shared.peer_left.notify_all();
             })?;
             peers.push(peer);
         }
         Ok(())
     }
 
-    /// Answers requests until either side has had enough. `Ok` if the client heard the last word.
-    fn converse(&self, peer: &Peer, session: &mut Session) -> io::Result<()> {
+    /// Answers requests until either side has had enough. `Ok` if the last reply was sent.
+    fn answer_requests(&self, peer: &Peer, session: &mut Session) -> io::Result<()> {
         let mut pass = None;
         let (mut inbox, mut outbox) = (Inbox::default(), Outbox::default());
         let largest_put = self.channel.max_event_size().max(MAX_BATCH_BYTES.value) as usize;
-        let mut is_greeted = false;
-        let farewell = loop {
+        let (mut is_greeted, mut version) = (false, 1);
+        let last_reply = loop {
             if peer.is_evicted() {
                 break Reply::Leaving;
             }
@@ -241,28 +308,50 @@ impl Host {
                 Err(error) if error.kind() == ErrorKind::InvalidData => None,
                 Err(_) => break Reply::Leaving,
             };
-            let is_in_turn = |it: &Request<'_>| matches!(it, Request::Hello { .. }) != is_greeted;
-            let Some(request) = request.filter(is_in_turn) else {
+            let is_in_turn = |it: &Request<'_>| {
+                matches!(it, Request::Hello { .. }) != is_greeted && it.since_version() <= version
+            };
+            let Some(mut request) = request.filter(is_in_turn) else {
                 let reason = "the owner cannot read this request: upgrade file-channel there";
                 break Reply::Failed(Error::invalid(reason));
             };
-            if !peer.begin_request() {
-                break Reply::Leaving;
+            match &mut request {
+                // It has done its work by arriving: see `watch`.
+                Request::Interrupt => continue,
+                Request::Put { wait, .. } | Request::Take(crate::Take { wait, .. })
+                    if version == 1 =>
+                {
+                    *wait = VERSION_1_WAIT.min(*wait);
+                }
+                _ => {}
             }
-            let opens = matches!(request, Request::Put { .. } | Request::Take(_));
-            pass = pass.or_else(|| self.gate.enter(opens));
-            let reply = match pass.as_ref().map(|_| session.handle(&request)) {
+            let is_watched = version > 1 && request.may_wait();
+            let Some(stop) = peer.begin_request(is_watched) else { break Reply::Leaving };
+            if is_watched && !self.is_woken.swap(true, Ordering::SeqCst) {
+                send_wake_up(&self.waker);
+            }
+            pass = pass.or_else(|| self.gate.enter(request.is_put_or_take(), &stop));
+            // Version 1 has no reply for a wait that was ended early, so it is let run out.
+            let stop =
+                if version == 1 && request.is_put_or_take() { StopToken::new() } else { stop };
+            let reply = match pass.as_ref().map(|_| session.handle(&request, &stop)) {
+                Some(Err(Error::Stopped)) if version == 1 => break Reply::Leaving,
                 // `Locked`: another process became the owner during a reopen.
                 None | Some(Err(Error::Closed | Error::Locked { .. })) => break Reply::Leaving,
                 Some(reply) => reply.unwrap_or_else(Reply::Failed),
             };
-            is_greeted |= matches!(reply, Reply::Welcome(_));
+            match &reply {
+                Reply::Welcome(welcome) => (is_greeted, version) = (true, welcome.version),
+                Reply::Failed(_) => self.report_failure(),
+                _ => {}
+            }
             drop(request);
-            peer.answer(&mut outbox, &reply, session.has_stake())?;
+            pass.iter().filter(|_| session.holds_events()).for_each(|pass| pass.start_work());
+            peer.answer(&mut outbox, &reply, version, session.holds_anything())?;
             pass.take_if(|_| !session.holds_events());
         };
         // The client may be back for its events and its name as soon as it hears this.
-        session.give_up_stake();
-        peer.answer(&mut outbox, &farewell, false)
+        session.release_all();
+        peer.answer(&mut outbox, &last_reply, version, false)
     }
 }

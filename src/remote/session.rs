@@ -1,20 +1,16 @@
 //! Carrying out one client's requests on the channel.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::mark::{Clock, Mark};
 use super::protocol::{MAX_BATCH_BYTES, MAX_BATCH_EVENTS, Reply, Request, VERSION, Welcome};
-use super::terms;
+use super::settings;
 use crate::cursor::check_name;
 use crate::file::{OwnedTransaction, Role};
 use crate::log::Log;
-use crate::{Error, FileChannel, Result, SyncPolicy, Transaction};
+use crate::{Error, FileChannel, Result, StopToken, SyncPolicy, Transaction};
 
-/// The longest that one put or take waits, so that a client that has gone is soon noticed.
-pub(super) const LONGEST_WAIT: Duration = Duration::from_millis(100);
-
-/// Reopens a channel that has failed. It has many users, and none of them can be left to do that.
+/// Reopens a channel that has failed. The owner does it, because a client cannot.
 pub(super) fn recover(channel: &FileChannel) -> Result<bool> {
     let Err(failure) = channel.own_log()?.check_open() else { return Ok(false) };
     let has_reopened = channel.reopen_if_failed()?;
@@ -47,12 +43,12 @@ impl Session {
         Self { clock, ..self }
     }
 
-    /// Whether its client would lose something if it ended now.
-    pub(super) fn has_stake(&self) -> bool {
+    /// Whether it has a transaction or a driver's name, which its client would lose if it ended.
+    pub(super) fn holds_anything(&self) -> bool {
         self.tx.is_some() || self.role.is_some()
     }
 
-    pub(super) fn give_up_stake(&mut self) {
+    pub(super) fn release_all(&mut self) {
         (self.tx, self.role) = (None, None);
     }
 
@@ -61,17 +57,18 @@ impl Session {
         self.tx.is_some()
     }
 
-    /// Ends it, but for the mark.
+    /// Ends the session, and hands its mark to the caller.
     pub(super) fn into_mark(self) -> Option<Mark> {
         self.mark
     }
 
     /// After [`Error::Closed`] the session is of no more use, though a new one may be.
-    pub fn handle(&mut self, request: &Request<'_>) -> Result<Reply> {
+    /// `stop` ends the request's wait for room or events.
+    pub fn handle(&mut self, request: &Request<'_>, stop: &StopToken) -> Result<Reply> {
         if !matches!(request, Request::Stats | Request::Rollback) {
             self.follow_reopen()?;
         }
-        let reply = self.carry_out(request);
+        let reply = self.carry_out(request, stop);
         self.tx.take_if(|tx| tx.counts() == (0, 0));
         match (request, &reply) {
             (Request::Commit { .. }, Ok(Reply::Committed(ids))) if !ids.is_empty() => {
@@ -102,7 +99,7 @@ impl Session {
         Ok(())
     }
 
-    /// A failure that may have cost acknowledged events is not passed over in silence.
+    /// Tells the client, once, that a failure may have lost puts that were acknowledged to it.
     fn check_unsynced_puts(&mut self) -> Result<()> {
         if !std::mem::take(&mut self.has_unsynced_put) {
             return Ok(());
@@ -111,7 +108,7 @@ impl Session {
         Err(Error::io("vouch for", self.channel.dir(), std::io::Error::other(cause)))
     }
 
-    fn carry_out(&mut self, request: &Request<'_>) -> Result<Reply> {
+    fn carry_out(&mut self, request: &Request<'_>, stop: &StopToken) -> Result<Reply> {
         let channel = &self.channel;
         match request {
             Request::Hello { version } => return self.welcome(*version).map(Reply::Welcome),
@@ -121,19 +118,22 @@ impl Session {
             }
             Request::Put { events, wait } => {
                 let tx = channel.begin_in(&mut self.tx)?;
-                tx.set_keep_alive(LONGEST_WAIT.min(*wait));
+                tx.set_keep_alive(*wait);
+                tx.stop_on(stop);
                 tx.put_batch(events)?;
             }
             Request::Take(take) => {
                 let mut take = take.bytes(take.max_bytes.min(MAX_BATCH_BYTES.value));
                 take.max_events = take.max_events.min(MAX_BATCH_EVENTS.value as usize);
                 let tx = channel.begin_in(&mut self.tx)?;
-                return tx.take_batch(take.wait(LONGEST_WAIT.min(take.wait))).map(Reply::Events);
+                tx.stop_on(stop);
+                return tx.take_batch(take).map(Reply::Events);
             }
             Request::KeepFirst(count) => self.tx.iter_mut().for_each(|tx| tx.keep_first(*count)),
             Request::Commit { cursors, wait, sequence } => {
                 let mut tx = self.tx.take().map_or_else(|| channel.begin_owned(), Ok)?;
                 *tx.cursors() = cursors.clone();
+                tx.stop_on(stop);
                 tx.set_keep_alive(*wait);
                 let receipt = match (sequence, &mut self.mark) {
                     (None, _) => tx.commit(),
@@ -145,10 +145,11 @@ impl Session {
             Request::Prepare { cursors, xid, owner, destination } => {
                 let mut tx = self.tx.take().map_or_else(|| channel.begin_owned(), Ok)?;
                 *tx.cursors() = cursors.clone();
+                tx.stop_on(stop);
                 Box::new(tx).prepare_as(xid, owner, destination)?;
             }
             Request::Rollback => self.tx = None,
-            Request::Enlist { mark, sequence } => {
+            Request::CreateMark { mark, sequence } => {
                 self.mark = None;
                 self.mark = Some(Mark::create(channel, mark, *sequence, self.clock)?);
             }
@@ -171,6 +172,13 @@ impl Session {
             Request::Decide { xid, commits: false } => channel.rollback_prepared(xid)?,
             Request::DropOldest(count) => return channel.drop_oldest(*count).map(Reply::Dropped),
             Request::Sync => channel.log().sync()?,
+            Request::Interrupt => {}
+            Request::Unknown(tag) => {
+                let reason = format!(
+                    "the channel's owner does not know request {tag}: upgrade file-channel there"
+                );
+                return Err(Error::Unsupported { reason });
+            }
         }
         Ok(Reply::Done)
     }
@@ -180,10 +188,11 @@ impl Session {
             return Err(Error::invalid("the socket's protocol has no version 0"));
         }
         Ok(Welcome {
-            version: version.min(VERSION),
+            // Every client speaks version 1. One that is ahead may then offer an earlier version.
+            version: if version <= VERSION { version } else { 1 },
             pid: std::process::id(),
             channel: self.channel.id(),
-            terms: terms::spell(&terms::in_force(&self.channel)?),
+            settings: settings::to_map(&settings::in_force(&self.channel)?),
         })
     }
 }

@@ -11,7 +11,7 @@ use rustix::fs::{self, AtFlags, FileType, Gid, Mode, Stat, Uid};
 use rustix::io::{Errno, FdFlags, fcntl_setfd};
 use rustix::net::{self, AddressFamily, SendFlags, SocketType};
 
-use super::home::{Home, SOCKET, is_same_file};
+use super::directory::{Directory, SOCKET, is_same_file};
 use crate::fork::CloseOnFork;
 
 /// One end of a connection. If a forked child held it, the other end would miss its parent's death.
@@ -25,22 +25,22 @@ const KEPT_BUFFER: usize = 32 << 20;
 /// A listening socket. Dropping it removes its file.
 pub(super) struct Listener {
     pub socket: CloseOnFork<UnixListener>,
-    pub home: Arc<Home>,
+    pub directory: Arc<Directory>,
     file: Stat,
 }
 
 impl Listener {
     /// The caller must hold the directory's lock, which makes any socket there a dead owner's.
-    pub fn bind(home: Arc<Home>) -> io::Result<Self> {
+    pub fn bind(directory: Arc<Directory>) -> io::Result<Self> {
         let is_socket = |file: Stat| FileType::from_raw_mode(file.st_mode) == FileType::Socket;
-        if home.socket().is_ok_and(is_socket) {
-            fs::unlinkat(&home, SOCKET, AtFlags::empty())?;
+        if directory.socket().is_ok_and(is_socket) {
+            fs::unlinkat(&directory, SOCKET, AtFlags::empty())?;
         }
         let socket = CloseOnFork::new(UnixListener::from(new_socket()?));
         // Linux gives the file this mode, which spares a chmod by name: that would follow a link.
         let _ = fs::fchmod(&*socket, PRIVATE);
-        net::bind(&*socket, &home.socket_address()?)?;
-        let listener = Self { socket, file: home.socket()?, home };
+        net::bind(&*socket, &directory.socket_address()?)?;
+        let listener = Self { socket, file: directory.socket()?, directory };
         // Nobody can connect before the listen, so the umask never decides who may.
         listener.restrict_to_channels_user()?;
         net::listen(&*listener.socket, BACKLOG)?;
@@ -50,13 +50,14 @@ impl Listener {
 
     fn restrict_to_channels_user(&self) -> io::Result<()> {
         if Mode::from_raw_mode(self.file.st_mode) != PRIVATE {
-            fs::chmodat(&self.home, SOCKET, PRIVATE, AtFlags::empty())?;
+            fs::chmodat(&self.directory, SOCKET, PRIVATE, AtFlags::empty())?;
         }
         // Root can open any socket, so it gives its own to the user whose directory this is.
-        let dir = fs::fstat(&self.home)?;
+        let dir = fs::fstat(&self.directory)?;
         if rustix::process::geteuid().is_root() && dir.st_uid != self.file.st_uid {
             let (user, group) = (Some(Uid::from_raw(dir.st_uid)), Some(Gid::from_raw(dir.st_gid)));
-            let given = fs::chownat(&self.home, SOCKET, user, group, AtFlags::SYMLINK_NOFOLLOW);
+            let given =
+                fs::chownat(&self.directory, SOCKET, user, group, AtFlags::SYMLINK_NOFOLLOW);
             if let Err(error) = given {
                 tracing::warn!("could not give the socket to the directory's owner: {error}");
             }
@@ -65,7 +66,7 @@ impl Listener {
     }
 
     pub fn has_its_name(&self) -> bool {
-        self.home.socket().is_ok_and(|named| is_same_file(&named, &self.file))
+        self.directory.socket().is_ok_and(|named| is_same_file(&named, &self.file))
     }
 }
 
@@ -73,16 +74,16 @@ impl Drop for Listener {
     fn drop(&mut self) {
         // If the channel was closed first, the name may be the next owner's by now.
         if self.has_its_name() {
-            let _ = fs::unlinkat(&self.home, SOCKET, AtFlags::empty());
+            let _ = fs::unlinkat(&self.directory, SOCKET, AtFlags::empty());
         }
     }
 }
 
-/// Connects to the owner of `home`. That, and every later read and write, waits up to `patience`.
-pub(super) fn connect(home: &Home, patience: Duration) -> io::Result<Stream> {
-    let (stream, address) = (Stream::new(new_socket()?.into()), home.socket_address()?);
-    stream.set_read_timeout(Some(patience))?;
-    stream.set_write_timeout(Some(patience))?;
+/// Connects to the owner of `directory`. That, and every later read and write, waits up to `timeout`.
+pub(super) fn connect(directory: &Directory, timeout: Duration) -> io::Result<Stream> {
+    let (stream, address) = (Stream::new(new_socket()?.into()), directory.socket_address()?);
+    stream.set_read_timeout(Some(timeout))?;
+    stream.set_write_timeout(Some(timeout))?;
     rustix::io::retry_on_intr(|| net::connect(&*stream, &address))?;
     Ok(stream)
 }
@@ -108,6 +109,11 @@ fn send(stream: &UnixStream, bytes: &[u8], flags: SendFlags) -> rustix::io::Resu
 /// Says that the answer is being worked on, unless the peer has yet to read that from before.
 pub(super) fn send_heartbeat(stream: &UnixStream) {
     let _ = send(stream, &[0; 4], SendFlags::DONTWAIT);
+}
+
+/// Wakes the thread that polls the other end of `stream`.
+pub(super) fn send_wake_up(stream: &UnixStream) {
+    let _ = send(stream, &[0], SendFlags::DONTWAIT);
 }
 
 /// Builds and sends messages: each is its length as a `u32`, and its bytes.

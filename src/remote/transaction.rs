@@ -2,49 +2,89 @@
 
 use std::borrow::Cow;
 use std::fmt;
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
 
 use bytes::Bytes;
 
-use super::channel::SharedChannel;
-use super::connection::{Miss, unintelligible};
+use super::connection::{RequestError, bad_reply};
 use super::link::{Link, MAX_ATTEMPTS};
+use super::pool::LinkPool;
 use super::protocol::{MAX_BATCH_BYTES, MAX_BATCH_EVENTS, Reply, Request};
-use super::session::LONGEST_WAIT;
-use crate::cursor::CursorEdits;
-use crate::sink::store::Preparable;
-use crate::thread_bound::ThreadBound;
+use crate::cursor::{CursorEdits, cursor_methods};
+use crate::nonblocking::AsyncTransaction;
+use crate::thread_bound::{ThreadBound, forward_transaction};
 use crate::wait::Deadline;
-use crate::{Error, Event, Limit, Receipt, Result, Take, Transaction};
+use crate::{Error, Event, Limit, Prepared, Receipt, Result, StopToken, Take, Transaction};
 
-/// A transaction on a [`SharedChannel`]. As on a file channel, it puts or takes, never both, and
+/// A transaction on a [`SharedChannel`](super::SharedChannel). As on a file channel, it puts or takes, never both, and
 /// dropping it rolls it back. Its calls are those of [`Transaction`].
 ///
 /// If the owner is killed while it holds events, or reopens the channel after a failure, it fails
 /// with [`Error::Disconnected`].
 #[must_use = "dropping a transaction rolls it back"]
 pub struct SharedTransaction {
-    _bound: Option<ThreadBound>,
-    link: Link,
-    keep_alive: Duration,
-    cursors: CursorEdits,
-    has_puts: bool,
-    /// The ids of the events taken.
-    taken: Vec<u64>,
-    channel: SharedChannel,
+    _bound: ThreadBound,
+    inner: OwnedSharedTransaction,
 }
 
 impl SharedTransaction {
-    pub(super) fn new(channel: &SharedChannel, bound: Option<ThreadBound>) -> Self {
-        Self {
-            _bound: bound,
-            link: channel.borrow_link(),
-            keep_alive: channel.keep_alive(),
+    pub(super) fn new(inner: OwnedSharedTransaction, bound: ThreadBound) -> Self {
+        Self { _bound: bound, inner }
+    }
+
+    /// See [`OwnedSharedTransaction::commit`].
+    pub fn commit(self) -> Result<Receipt> {
+        self.inner.commit()
+    }
+
+    /// Rolls back.
+    pub fn rollback(self) -> Result<()> {
+        self.inner.rollback()
+    }
+
+    /// Overrides `keep-alive` for the rest of this transaction.
+    pub fn set_keep_alive(&mut self, wait: Duration) {
+        self.inner.set_keep_alive(wait);
+    }
+}
+
+forward_transaction!(impl for SharedTransaction);
+
+impl fmt::Debug for SharedTransaction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("SharedTransaction").finish_non_exhaustive()
+    }
+}
+
+/// A [`SharedTransaction`] that is bound to no thread.
+///
+/// A thread may have any number, and must then not let one wait for room or events that only another
+/// of them could give.
+#[must_use = "dropping a transaction rolls it back"]
+pub struct OwnedSharedTransaction {
+    link: Link,
+    keep_alive: Duration,
+    stop: Option<StopToken>,
+    cursors: CursorEdits,
+    puts: u64,
+    /// The ids of the events taken.
+    taken: Vec<u64>,
+    links: Arc<LinkPool>,
+}
+
+impl OwnedSharedTransaction {
+    pub(super) fn new(links: &Arc<LinkPool>) -> Result<Self> {
+        links.check_open()?;
+        Ok(Self {
+            link: links.borrow(),
+            keep_alive: links.member.own_plan.settings.keep_alive,
+            stop: None,
             cursors: CursorEdits::default(),
-            has_puts: false,
+            puts: 0,
             taken: Vec::new(),
-            channel: channel.clone(),
-        }
+            links: Arc::clone(links),
+        })
     }
 
     /// Commits, as [`FileBackedTransaction::commit`](crate::FileBackedTransaction::commit) does.
@@ -53,7 +93,7 @@ impl SharedTransaction {
     /// receipt then has no ids. A take is carried over to the next owner if its events are still
     /// the first there.
     pub fn commit(mut self) -> Result<Receipt> {
-        self.channel.check_open()?;
+        self.links.check_open()?;
         if !self.holds_events() && self.cursors.is_empty() {
             return Ok(Receipt::default());
         }
@@ -61,7 +101,7 @@ impl SharedTransaction {
             if self.holds_events() && !self.link.is_connected() {
                 self.take_again()?;
             }
-            match self.link.commit(&self.cursors, self.keep_alive) {
+            match self.link.commit(&self.cursors, self.keep_alive, self.stop.as_ref()) {
                 Err(Error::Disconnected { .. }) if self.holds_events() => self.take_again()?,
                 Err(Error::Disconnected { .. }) => {}
                 outcome => return outcome.inspect(|_| self.forget_events()),
@@ -72,42 +112,52 @@ impl SharedTransaction {
 
     /// Rolls back.
     pub fn rollback(self) -> Result<()> {
-        self.channel.check_process()
+        self.links.check_process()
     }
 
-    /// Overrides `keep-alive` for the rest of this transaction.
-    pub fn set_keep_alive(&mut self, wait: Duration) {
-        self.keep_alive = wait;
+    fn is_stopped(&self) -> bool {
+        self.stop.as_ref().is_some_and(StopToken::is_stopped)
+    }
+
+    fn cursors(&mut self) -> Result<&mut CursorEdits> {
+        self.links.check_process().map(|()| &mut self.cursors)
     }
 
     fn holds_events(&self) -> bool {
-        self.has_puts || !self.taken.is_empty()
+        self.puts > 0 || !self.taken.is_empty()
     }
 
     fn forget_events(&mut self) {
-        self.has_puts = false;
+        self.puts = 0;
         self.taken.clear();
     }
 
     /// Until the transaction holds events, any owner will do. From then on, only the same one.
-    fn send(&mut self, request: &Request<'_>) -> Result<Reply> {
-        if !self.holds_events() {
-            return self.link.ask(request);
+    /// `request` is given the longest wait that it may ask of the owner at hand.
+    fn send<'a>(&mut self, mut request: impl FnMut(Duration) -> Request<'a>) -> Result<Reply> {
+        let (holds_events, stop) = (self.holds_events(), self.stop.as_ref());
+        let mut attempt = |link: &mut Link| link.exchange(&request(link.longest_wait()), stop);
+        if !holds_events {
+            return self.link.ask_each_owner(attempt, |_| Ok(()));
         }
-        self.channel.check_open()?;
-        match self.link.is_connected().then(|| self.link.exchange(request)) {
+        self.links.check_open()?;
+        match self.link.is_connected().then(|| attempt(&mut self.link)) {
             Some(Ok(reply)) => Ok(reply),
-            Some(Err(Miss::Failed(error) | Miss::Broken(error))) => Err(error),
-            None | Some(Err(Miss::NotDone | Miss::Lost)) => Err(self.link.disconnected()),
+            Some(Err(RequestError::Failed(error) | RequestError::Broken(error))) => Err(error),
+            None | Some(Err(RequestError::NotDone | RequestError::Lost)) => {
+                Err(self.link.disconnected())
+            }
         }
     }
 
     /// Takes the same events from the next owner. They have most likely been delivered by now, and
     /// this spares their destination a second copy.
     fn take_again(&mut self) -> Result<()> {
-        if self.has_puts {
+        if self.puts > 0 {
             return Err(self.link.disconnected());
         }
+        // A stop must not keep the commit from finding the next owner.
+        self.stop = None;
         let wanted = std::mem::take(&mut self.taken);
         while self.taken.len() < wanted.len()
             && wanted.starts_with(&self.taken)
@@ -123,7 +173,10 @@ impl SharedTransaction {
             return Err(Error::TransactionFull { limit: MAX_BATCH_EVENTS });
         }
         let size: u64 = events.iter().map(Event::size).sum();
-        match (events, Limit::new("max-event-size", self.channel.max_event_size())) {
+        match (
+            events,
+            Limit::new("max-event-size", self.links.member.with_settings(|it| it.max_event_size)),
+        ) {
             _ if size <= MAX_BATCH_BYTES.value => Ok(()),
             ([_], limit) if size <= limit.value => Ok(()),
             ([_], limit) => Err(Error::EventTooLarge { size, limit }),
@@ -132,17 +185,36 @@ impl SharedTransaction {
     }
 }
 
-impl Transaction for SharedTransaction {
+impl Transaction for OwnedSharedTransaction {
     fn put_batch(&mut self, events: &[Event]) -> Result<()> {
         self.check_size(events)?;
         let mut deadline = Deadline::After(self.keep_alive);
         loop {
-            let (wait, asked) = (deadline.remaining(), Instant::now());
-            match self.send(&Request::Put { events: Cow::Borrowed(events), wait }) {
-                // A refusal that comes sooner is final, as when two transactions would deadlock.
-                Err(e) if e.is_full() && wait > LONGEST_WAIT && asked.elapsed() >= LONGEST_WAIT => {
+            // Set if the request asks for only a part of the wait: see `Link::longest_wait`.
+            let mut part = None;
+            let outcome = self.send(|longest| {
+                let wait = deadline.remaining();
+                part = (longest < wait).then(|| (Instant::now(), longest));
+                Request::Put { events: Cow::Borrowed(events), wait: wait.min(longest) }
+            });
+            match outcome {
+                Ok(_) => {
+                    self.puts += events.len() as u64;
+                    return Ok(());
                 }
-                outcome => return outcome.map(|_| self.has_puts |= !events.is_empty()),
+                // The owner wants to leave or needs the connection, or this channel has closed.
+                Err(Error::Stopped) if !self.is_stopped() => {}
+                // An owner of version 1 does not say whether the time was up or waiting could
+                // deadlock. A refusal that comes early is the latter, and final.
+                Err(error)
+                    if error.is_full()
+                        && part.is_some_and(|(asked, wait)| asked.elapsed() >= wait) =>
+                {
+                    if self.is_stopped() {
+                        return Err(Error::Stopped);
+                    }
+                }
+                Err(error) => return Err(error),
             }
         }
     }
@@ -150,11 +222,18 @@ impl Transaction for SharedTransaction {
     fn take_batch(&mut self, take: Take) -> Result<Vec<Event>> {
         let mut deadline = Deadline::After(take.wait);
         loop {
-            let wait = deadline.remaining();
-            let Reply::Events(events) = self.send(&Request::Take(take.wait(wait)))? else {
-                return Err(unintelligible());
+            let request = |longest| Request::Take(take.wait(deadline.remaining().min(longest)));
+            let events = match self.send(request) {
+                Ok(Reply::Events(events)) => events,
+                Err(Error::Stopped) => Vec::new(),
+                other => return other.and(Err(bad_reply())),
             };
-            if !events.is_empty() || take.max_events == 0 || wait <= LONGEST_WAIT {
+            // Otherwise the owner has ended the wait early, and it goes on with the next request.
+            if !events.is_empty()
+                || take.max_events == 0
+                || self.is_stopped()
+                || deadline.remaining().is_zero()
+            {
                 self.taken.extend(events.iter().filter_map(Event::id));
                 return Ok(events);
             }
@@ -164,24 +243,53 @@ impl Transaction for SharedTransaction {
     fn keep_first(&mut self, count: usize) {
         if count < self.taken.len() {
             // This fails only with the connection, which gives back every event.
-            let _ = self.send(&Request::KeepFirst(count));
+            let _ = self.send(|_| Request::KeepFirst(count));
             self.taken.truncate(count);
         }
     }
 
-    fn set_cursor(&mut self, name: &str, value: &[u8]) -> Result<()> {
-        self.channel.check_process()?;
-        self.cursors.change(name, Some(value))
+    cursor_methods!(cursors()?);
+
+    fn set_keep_alive(&mut self, wait: Duration) {
+        self.keep_alive = wait;
     }
 
-    fn remove_cursor(&mut self, name: &str) -> Result<()> {
-        self.channel.check_process()?;
-        self.cursors.change(name, None)
+    fn stop_on(&mut self, stop: &StopToken) {
+        self.stop = Some(stop.clone());
     }
 
-    fn expect_cursor(&mut self, name: &str, value: Option<&[u8]>) -> Result<()> {
-        self.channel.check_process()?;
-        self.cursors.expect(name, value)
+    /// After [`Error::Disconnected`] or [`Error::NoAnswer`] it may be prepared all the same:
+    /// [`prepared`](super::SharedChannel::prepared) tells.
+    fn prepare_as(
+        mut self: Box<Self>,
+        xid: &str,
+        owner: &str,
+        destination: &[u8],
+    ) -> Result<Prepared> {
+        if self.puts > 0 {
+            // A prepare has no wait of its own, and waits for the disk as long as the last put might.
+            let wait = self.keep_alive;
+            self.send(|longest| Request::Put {
+                events: Cow::Borrowed(&[]),
+                wait: wait.min(longest),
+            })?;
+        }
+        let (xid, owner) = (xid.to_owned(), owner.to_owned());
+        let (cursors, destination) =
+            (std::mem::take(&mut self.cursors), Bytes::copy_from_slice(destination));
+        let outcome = self.send(|_| Request::Prepare {
+            cursors: cursors.clone(),
+            xid: xid.clone(),
+            owner: owner.clone(),
+            destination: destination.clone(),
+        });
+        if matches!(outcome, Err(Error::Stopped)) && !self.is_stopped() {
+            return self.links.check_open().and(Err(self.link.disconnected()));
+        }
+        outcome?;
+        let (puts, takes) = (self.puts, self.taken.len() as u64);
+        self.forget_events();
+        Ok(Prepared { xid, owner, destination, puts, takes, since: SystemTime::now() })
     }
 
     fn commit(self: Box<Self>) -> Result<Receipt> {
@@ -193,31 +301,25 @@ impl Transaction for SharedTransaction {
     }
 }
 
-impl Preparable for SharedTransaction {
-    /// After `Disconnected` it may be prepared all the same, which the driver's recovery finds out.
-    fn prepare(mut self: Box<Self>, xid: &str, owner: &str, destination: &[u8]) -> Result<()> {
-        let request = Request::Prepare {
-            cursors: std::mem::take(&mut self.cursors),
-            xid: xid.to_owned(),
-            owner: owner.to_owned(),
-            destination: Bytes::copy_from_slice(destination),
-        };
-        self.send(&request).map(|_| self.forget_events())
+impl AsyncTransaction for OwnedSharedTransaction {
+    /// In a forked child a commit is refused at once, and no worker thread is there to do that.
+    fn can_detach(&self) -> bool {
+        self.links.check_process().is_err()
     }
 }
 
-impl Drop for SharedTransaction {
+impl Drop for OwnedSharedTransaction {
     fn drop(&mut self) {
-        if self.holds_events() && self.link.is_connected() && self.channel.check_process().is_ok() {
+        if self.holds_events() && self.link.is_connected() && self.links.check_process().is_ok() {
             // If this fails, the connection goes, to the same effect.
-            let _ = self.link.exchange(&Request::Rollback);
+            let _ = self.link.exchange(&Request::Rollback, None);
         }
-        self.channel.return_link(&mut self.link);
+        self.links.give_back(&mut self.link);
     }
 }
 
-impl fmt::Debug for SharedTransaction {
+impl fmt::Debug for OwnedSharedTransaction {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SharedTransaction").finish_non_exhaustive()
+        f.debug_struct("OwnedSharedTransaction").finish_non_exhaustive()
     }
 }

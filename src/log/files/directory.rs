@@ -9,7 +9,7 @@ use crate::disk::{DirEntry, DirLock, Disk, LockMode, OpenMode};
 use crate::error::IoContext;
 use crate::settings::SETTINGS_FILE;
 use crate::sync::thread;
-use crate::{Error, Result};
+use crate::{Backoff, Error, Result};
 
 pub(crate) const CHECKPOINT: &str = "checkpoint";
 pub(crate) const SPARE: &str = "spare-log";
@@ -99,9 +99,11 @@ pub(crate) fn sync_ancestors(disk: &dyn Disk, dir: &Path) -> Result<()> {
 
 /// Locks `dir`, allowing a moment for an owner that is just exiting or a `status` that is probing.
 pub(crate) fn lock(disk: &dyn Disk, dir: &Path, mode: LockMode) -> Result<DirLock> {
-    for pause_ms in [0, 1, 2, 4, 8, 16, 32, 64] {
-        if pause_ms > 0 {
-            thread::sleep(Duration::from_millis(pause_ms));
+    const RETRIES: u32 = 7;
+    let mut backoff = Backoff::new(Duration::from_millis(1), Duration::from_millis(64));
+    for attempt in 0..=RETRIES {
+        if attempt > 0 {
+            thread::sleep(backoff.next_pause());
         }
         if let Some(lock) = try_lock(disk, dir, mode)? {
             return Ok(lock);

@@ -5,6 +5,7 @@ use std::io;
 use std::sync::Arc;
 
 use super::fields::{Field, Input, Output};
+use crate::error::Holders;
 use crate::{Error, Limit};
 
 /// A limit's name must be static, so a client takes it from this list.
@@ -33,6 +34,39 @@ impl Field for Limit {
     }
 }
 
+impl Field for Holders {
+    fn write(&self, out: &mut Output<'_>) {
+        out.put(&self.open_takes).put(&self.open_puts).put(&self.prepared);
+    }
+
+    fn read(it: &mut Input<'_>) -> Option<Self> {
+        Some(Self { open_takes: it.get()?, open_puts: it.get()?, prepared: it.get()? })
+    }
+}
+
+/// Version 2 has a tag for every error that an owner's channel gives, so that each keeps its kind.
+pub(super) fn write_in_version_2<'o, 'a>(
+    error: &Error,
+    out: &'o mut Output<'a>,
+) -> &'o mut Output<'a> {
+    match error {
+        Error::Full { limit } => out.tag(14).put(limit).put(&limit.held_by),
+        Error::Stopped => out.tag(15),
+        Error::Unsupported { reason } => out.tag(16).put(reason),
+        Error::InvalidSetting { key, reason, origin } => {
+            out.tag(17).put(key).put(reason).put(origin)
+        }
+        Error::NotAChannel { dir, reason } => out.tag(18).put(dir).put(reason),
+        Error::UnsupportedVersion { file, found, supported } => {
+            out.tag(19).put(file).put(found).put(supported)
+        }
+        Error::Moved { path } => out.tag(20).put(path),
+        Error::Internal { reason } => out.tag(21).put(reason),
+        other => out.put(other),
+    }
+}
+
+/// Writes as version 1 does, and reads either version.
 impl Field for Error {
     fn write(&self, out: &mut Output<'_>) {
         match self {
@@ -76,6 +110,19 @@ impl Field for Error {
             11 => Self::ReopenNeeded { cause: Arc::new(from_text(it.get()?)) },
             12 => Self::Key { dir: it.get()?, reason: it.get()? },
             13 => Self::NameInUse { name: it.get()? },
+            14 => {
+                let limit: Limit = it.get()?;
+                Self::Full { limit: Limit { held_by: it.get()?, ..limit } }
+            }
+            15 => Self::Stopped,
+            16 => Self::Unsupported { reason: it.get()? },
+            17 => Self::InvalidSetting { key: it.get()?, reason: it.get()?, origin: it.get()? },
+            18 => Self::NotAChannel { dir: it.get()?, reason: it.get()? },
+            19 => {
+                Self::UnsupportedVersion { file: it.get()?, found: it.get()?, supported: it.get()? }
+            }
+            20 => Self::Moved { path: it.get()? },
+            21 => Self::Internal { reason: it.get()? },
             _ => return None,
         })
     }

@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 
-use super::MAX_BATCH_EVENTS;
+use super::limits::MAX_BATCH_EVENTS;
 use crate::cursor::{CursorEdits, CursorValues, MAX_CURSORS};
 use crate::wire::{ByteReader, ByteWriter};
 use crate::{Event, FileHolder, FileStats, Health, Prepared, Stats, Take, Totals};

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
+use super::errors::write_in_version_2;
 use super::fields::{Input, Output};
 use crate::{Error, Event, Prepared, Stats};
 
@@ -32,17 +33,18 @@ pub(crate) struct Welcome {
     pub pid: u32,
     pub channel: String,
     /// The owner's storage settings, by key.
-    pub terms: BTreeMap<String, Bytes>,
+    pub settings: BTreeMap<String, Bytes>,
 }
 
 impl Reply {
-    pub fn encode(&self, buffer: &mut Vec<u8>) {
+    pub fn encode(&self, version: u64, buffer: &mut Vec<u8>) {
         let mut out = Output(buffer);
         match self {
-            Self::Welcome(Welcome { version, pid, channel, terms }) => {
-                out.tag(0).put(version).put(pid).put(channel).put(terms)
+            Self::Welcome(Welcome { version, pid, channel, settings }) => {
+                out.tag(0).put(version).put(pid).put(channel).put(settings)
             }
-            Self::Failed(error) => out.tag(1).put(error),
+            Self::Failed(error) if version == 1 => out.tag(1).put(error),
+            Self::Failed(error) => write_in_version_2(error, out.tag(1)),
             Self::Leaving => out.tag(2),
             Self::Done => out.tag(3),
             Self::Events(events) => out.tag(4).put(events),
@@ -62,7 +64,7 @@ impl Reply {
                 version: it.get()?,
                 pid: it.get()?,
                 channel: it.get()?,
-                terms: it.get()?,
+                settings: it.get()?,
             }),
             1 => Self::Failed(it.get()?),
             2 => Self::Leaving,

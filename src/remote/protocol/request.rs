@@ -42,7 +42,7 @@ pub(crate) enum Request<'a> {
     Rollback,
 
     /// Gives the connection a mark, which stands at `sequence`.
-    Enlist {
+    CreateMark {
         mark: String,
         sequence: u64,
     },
@@ -65,9 +65,35 @@ pub(crate) enum Request<'a> {
     },
     DropOldest(u64),
     Sync,
+
+    /// Since version 2. Ends the wait of the request before it, and gets no reply of its own.
+    Interrupt,
+    /// The tag of a request that only a later release knows. Since version 2 the connection goes on.
+    Unknown(u64),
 }
 
 impl Request<'_> {
+    /// The first version of the protocol in which it may be sent.
+    pub fn since_version(&self) -> u64 {
+        if matches!(self, Self::Interrupt | Self::Unknown(_)) { 2 } else { 1 }
+    }
+
+    /// Whether it would begin a transaction, if the connection has none.
+    pub fn is_put_or_take(&self) -> bool {
+        matches!(self, Self::Put { .. } | Self::Take(_))
+    }
+
+    /// Whether the owner may wait for room or events before it answers.
+    pub fn may_wait(&self) -> bool {
+        match self {
+            Self::Put { wait, .. } | Self::Commit { wait, .. } | Self::Take(Take { wait, .. }) => {
+                !wait.is_zero()
+            }
+            Self::Prepare { .. } => true,
+            _ => false,
+        }
+    }
+
     pub fn encode(&self, buffer: &mut Vec<u8>) {
         let mut out = Output(buffer);
         match self {
@@ -83,7 +109,7 @@ impl Request<'_> {
                 out.tag(6).put(cursors).put(xid).put(owner).put(destination)
             }
             Self::Rollback => out.tag(7),
-            Self::Enlist { mark, sequence } => out.tag(8).put(mark).put(sequence),
+            Self::CreateMark { mark, sequence } => out.tag(8).put(mark).put(sequence),
             Self::Settle { mark, sequence } => out.tag(9).put(mark).put(sequence),
             Self::Cursors(name) => out.tag(10).put(name),
             Self::Stats => out.tag(11),
@@ -92,6 +118,8 @@ impl Request<'_> {
             Self::Decide { xid, commits } => out.tag(14).put(xid).put(commits),
             Self::DropOldest(count) => out.tag(15).put(count),
             Self::Sync => out.tag(16),
+            Self::Interrupt => out.tag(17),
+            Self::Unknown(tag) => out.tag(*tag),
         };
     }
 
@@ -111,7 +139,7 @@ impl Request<'_> {
                 destination: it.get()?,
             },
             7 => Request::Rollback,
-            8 => Request::Enlist { mark: it.get()?, sequence: it.get()? },
+            8 => Request::CreateMark { mark: it.get()?, sequence: it.get()? },
             9 => Request::Settle { mark: it.get()?, sequence: it.get()? },
             10 => Request::Cursors(it.get()?),
             11 => Request::Stats,
@@ -120,7 +148,8 @@ impl Request<'_> {
             14 => Request::Decide { xid: it.get()?, commits: it.get()? },
             15 => Request::DropOldest(it.get()?),
             16 => Request::Sync,
-            _ => return None,
+            17 => Request::Interrupt,
+            tag => return Some(Request::Unknown(tag)),
         };
         it.end(request)
     }

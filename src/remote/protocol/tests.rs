@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::*;
 use crate::cursor::CursorEdits;
-use crate::{Error, Event, FileHolder, FileStats, Health, Prepared, Stats, Take};
+use crate::{Error, Event, FileHolder, FileStats, Health, Limit, Prepared, Stats, Take};
 
 fn requests() -> Vec<Request<'static>> {
     let mut cursors = CursorEdits::default();
@@ -24,7 +24,7 @@ fn requests() -> Vec<Request<'static>> {
         Request::Commit { cursors: cursors.clone(), wait, sequence: Some(2) },
         Request::Prepare { cursors, xid, owner, destination },
         Request::Rollback,
-        Request::Enlist { mark: text("m"), sequence: 1 },
+        Request::CreateMark { mark: text("m"), sequence: 1 },
         Request::Settle { mark: text("m"), sequence: 2 },
         Request::Cursors(Some(text("c"))),
         Request::Stats,
@@ -33,6 +33,7 @@ fn requests() -> Vec<Request<'static>> {
         Request::Decide { xid: text("x"), commits: true },
         Request::DropOldest(3),
         Request::Sync,
+        Request::Interrupt,
     ]
 }
 
@@ -48,9 +49,9 @@ fn replies() -> Vec<Reply> {
         takes: 0,
         since: SystemTime::UNIX_EPOCH + Duration::from_secs(7),
     };
-    let terms = pair("sync", b"1s");
+    let settings = pair("sync", b"1s");
     vec![
-        Reply::Welcome(Welcome { version: 1, pid: 300, channel: "id".into(), terms }),
+        Reply::Welcome(Welcome { version: 1, pid: 300, channel: "id".into(), settings }),
         Reply::Failed(Error::NotPrepared { xid: "x".into() }),
         Reply::Leaving,
         Reply::Done,
@@ -67,6 +68,26 @@ fn replies() -> Vec<Reply> {
         Reply::Prepared(vec![prepared]),
         Reply::Dropped(3),
     ]
+}
+
+fn errors_of_version_2() -> [Error; 8] {
+    let held_by = crate::error::Holders { open_takes: true, open_puts: false, prepared: true };
+    [
+        Error::Full { limit: Limit { held_by, ..Limit::new("capacity", 5) } },
+        Error::Stopped,
+        Error::Unsupported { reason: "r".into() },
+        Error::InvalidSetting { key: "k".into(), reason: "r".into(), origin: None },
+        Error::NotAChannel { dir: "d".into(), reason: "r".into() },
+        Error::UnsupportedVersion { file: "f".into(), found: 2, supported: 1 },
+        Error::Moved { path: "d".into() },
+        Error::Internal { reason: "r".into() },
+    ]
+}
+
+#[test]
+fn a_client_of_version_1_gets_no_tag_that_it_does_not_know() {
+    let tag = |error| encoded(|out| Reply::Failed(error).encode(1, out))[1];
+    assert_eq!(errors_of_version_2().map(tag), [1, 0, 0, 0, 0, 0, 0, 0]);
 }
 
 fn encoded(encode: impl FnOnce(&mut Vec<u8>)) -> Bytes {
@@ -86,11 +107,11 @@ fn documented(title: &str) -> Vec<Bytes> {
 #[test]
 fn every_message_is_as_the_docs_give_it_and_no_shorter_or_longer_one_passes() {
     macro_rules! check {
-        ($type:ident, $samples:expr, $title:expr) => {
+        ($type:ident, $samples:expr, $title:expr $(, $version:expr)?) => {
             assert_eq!($samples.len(), documented($title).len());
             for (sample, bytes) in $samples.iter().zip(documented($title)) {
                 assert_eq!(
-                    format!("{:x}", encoded(|out| sample.encode(out))),
+                    format!("{:x}", encoded(|out| sample.encode($($version,)? out))),
                     format!("{bytes:x}")
                 );
                 assert_eq!(format!("{:?}", $type::decode(&bytes).unwrap()), format!("{sample:?}"));
@@ -100,13 +121,14 @@ fn every_message_is_as_the_docs_give_it_and_no_shorter_or_longer_one_passes() {
         };
     }
     check!(Request, requests(), "# requests");
-    check!(Reply, replies(), "# replies");
+    check!(Reply, replies(), "# replies", 1);
+    check!(Reply, errors_of_version_2().map(Reply::Failed), "# errors of version 2", 2);
 }
 
 #[test]
 fn errors_that_a_caller_acts_on_arrive_as_themselves_and_others_as_their_text() {
     let through = |error: &Error| match Reply::decode(&encoded(|out| {
-        Reply::Failed(error.clone()).encode(out)
+        Reply::Failed(error.clone()).encode(1, out)
     })) {
         Some(Reply::Failed(error)) => error,
         other => panic!("{other:?}"),
@@ -128,7 +150,7 @@ fn errors_that_a_caller_acts_on_arrive_as_themselves_and_others_as_their_text() 
         (13, Error::NameInUse { name: "n".into() }),
     ];
     for (tag, error) in kept {
-        assert_eq!(encoded(|out| Reply::Failed(error.clone()).encode(out))[1], tag);
+        assert_eq!(encoded(|out| Reply::Failed(error.clone()).encode(1, out))[1], tag);
         assert_eq!(format!("{:?}", through(&error)), format!("{error:?}"));
     }
     let cause = Arc::new(Error::io("sync", "f", std::io::Error::other("it broke")));

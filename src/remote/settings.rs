@@ -12,7 +12,7 @@ use crate::settings::{Setting, Settings, refuse};
 use crate::{FileChannel, Result, SyncPolicy, WhenFull};
 
 /// Values as `--set` spells them, except that paths are bytes, and each directory ends with NUL.
-pub(super) type Terms = BTreeMap<String, Bytes>;
+pub(super) type SettingsMap = BTreeMap<String, Bytes>;
 
 /// The channel's settings, with the data directories that it remembers filled in.
 pub(super) fn in_force(channel: &FileChannel) -> Result<Settings> {
@@ -22,7 +22,7 @@ pub(super) fn in_force(channel: &FileChannel) -> Result<Settings> {
     Ok(Settings { data_dirs: Some(dirs), ..log.settings().clone() })
 }
 
-pub(super) fn spell(settings: &Settings) -> Terms {
+pub(super) fn to_map(settings: &Settings) -> SettingsMap {
     let Settings {
         capacity,
         max_bytes,
@@ -40,7 +40,7 @@ pub(super) fn spell(settings: &Settings) -> Terms {
         encrypt,
         // Each process waits as long as it likes.
         keep_alive: _,
-        // An operator's word for one open.
+        // It applies to one open only, so a takeover must not inherit it.
         lost_keys: _,
     } = settings;
     let or_none = |limit: &Option<u64>| limit.map_or("none".into(), |limit| limit.to_string());
@@ -78,10 +78,10 @@ pub(super) fn spell(settings: &Settings) -> Terms {
 }
 
 /// Fails on a key that only a later release knows, since a takeover could not honour it.
-pub(super) fn parse(terms: &Terms) -> Result<Settings> {
+pub(super) fn parse(map: &SettingsMap) -> Result<Settings> {
     let path = |bytes| PathBuf::from(OsStr::from_bytes(bytes));
     let mut settings = Settings::default();
-    for (key, value) in terms {
+    for (key, value) in map {
         settings.apply(match key.as_str() {
             "key-file" if value != "none" => Setting::KeyFile(Some(path(value))),
             "data-dirs" => {
@@ -94,17 +94,17 @@ pub(super) fn parse(terms: &Terms) -> Result<Settings> {
     Ok(settings)
 }
 
-/// Refuses a client whose `wishes` the owner's settings do not meet. `own` is what the client would
+/// Refuses a client whose `overrides` the owner's settings do not meet. `own` is what the client would
 /// have opened the channel with.
 pub(super) fn check(
     owner: &Settings,
     pid: u32,
     dir: &Path,
-    wishes: &[Setting],
+    overrides: &[Setting],
     own: &Settings,
 ) -> Result<()> {
     let mut wanted = owner.clone();
-    wishes.iter().try_for_each(|wish| wanted.apply(wish.clone()))?;
+    overrides.iter().try_for_each(|setting| wanted.apply(setting.clone()))?;
     // What the client would have encrypted, if only because of `channel.toml`, is never stored plain.
     if let Some(key_file) = own.active_key_file() {
         wanted.key_file.get_or_insert_with(|| key_file.to_owned());
@@ -125,14 +125,14 @@ pub(super) fn check(
     Err(refuse(key, reason))
 }
 
-/// Two spellings of one path are no contradiction.
-fn comparable(mut settings: Settings, dir: &Path) -> Terms {
+/// Resolves paths, so that two spellings of one path compare equal.
+fn comparable(mut settings: Settings, dir: &Path) -> SettingsMap {
     let real = |path: PathBuf| path.canonicalize().unwrap_or(path);
     settings.key_file = settings.key_file.map(real);
     settings.encrypt.get_or_insert(settings.key_file.is_some());
-    let home = real(dir.to_owned());
+    let own_dir = real(dir.to_owned());
     let dirs = settings.data_dirs.iter().flatten().map(|path| real(dir.join(path)));
-    let dirs: BTreeSet<PathBuf> = dirs.filter(|dir| *dir != home).collect();
+    let dirs: BTreeSet<PathBuf> = dirs.filter(|dir| *dir != own_dir).collect();
     settings.data_dirs = Some(dirs.into_iter().collect());
-    spell(&settings)
+    to_map(&settings)
 }

@@ -9,13 +9,13 @@ use rustix::net::SocketAddrUnix;
 
 pub(super) const SOCKET: &str = "socket";
 
-pub(super) struct Home {
+pub(super) struct Directory {
     /// While it is open, no other directory can get its inode.
     handle: OwnedFd,
     path: PathBuf,
 }
 
-impl Home {
+impl Directory {
     pub fn open(path: &Path) -> io::Result<Self> {
         let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
         Ok(Self { handle: fs::open(path, flags, Mode::empty())?, path: path.to_owned() })
@@ -42,7 +42,7 @@ impl Home {
     }
 }
 
-impl AsFd for Home {
+impl AsFd for Directory {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.handle.as_fd()
     }

@@ -1,0 +1,18 @@
+//! The protocol's version and limits.
+
+use std::time::Duration;
+
+use crate::Limit;
+
+/// The latest version that this release speaks.
+pub(crate) const VERSION: u64 = 2;
+/// In version 1 an owner ends a put's or take's wait after this long, and the client asks again.
+pub(crate) const VERSION_1_WAIT: Duration = Duration::from_millis(100);
+
+/// No message is longer: the largest possible event, and some room.
+pub(crate) const MAX_MESSAGE_LEN: usize = (1 << 30) + MAX_OVERHEAD;
+/// What a message may hold besides its events. The largest is a commit's cursors.
+pub(crate) const MAX_OVERHEAD: usize = 40 << 20;
+/// One put or take carries no more, unless it is of a single event.
+pub(crate) const MAX_BATCH_BYTES: Limit = Limit::new("bytes in a batch to the owner", 64 << 20);
+pub(crate) const MAX_BATCH_EVENTS: Limit = Limit::new("events in a batch to the owner", 1 << 20);
