@@ -14,7 +14,7 @@ mod target;
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use commands::Command;
 
@@ -41,7 +41,7 @@ fn main() -> ExitCode {
     }
     let Cli { command } = Cli::try_parse().unwrap_or_else(|error| refuse_usage(&error));
     console::show_library_warnings();
-    match signals::survive_file_size_limit().and_then(|()| command.run()) {
+    match signals::survive_file_size_limit().and_then(|()| command.run(Cli::command)) {
         Ok(()) => ExitCode::SUCCESS,
         Err(failure) => {
             console::note(&failure);

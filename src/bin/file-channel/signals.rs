@@ -1,45 +1,51 @@
-//! SIGINT and SIGTERM as a request to stop, which every wait looks at regularly.
+//! SIGINT and SIGTERM as a request to stop, which ends every wait.
 
 use std::ffi::c_int;
-use std::io;
+use std::io::{self, PipeReader};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, LazyLock};
+use std::sync::{Arc, LazyLock, OnceLock};
+use std::thread;
 use std::time::Duration;
 
+use file_channel::StopToken;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::fd::AsFd;
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::low_level::pipe;
 use signal_hook::{SigId, flag};
 
 use crate::failure::{Failure, Result};
 
-/// The longest that any wait goes without looking for a signal.
-pub const TICK: Duration = Duration::from_millis(100);
-
 /// How long after a signal a destination may take to finish its batch, before that is rolled back.
 pub const GRACE: Duration = Duration::from_secs(1);
 
+/// Set by the signal handler itself, a moment before the token is stopped.
 static STOP_REQUESTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
-/// Shows that the signals are being handled.
-#[derive(Clone)]
-pub struct Stop(());
+/// Gets a byte for each signal. It is never read, so from the first signal on it stays readable.
+static SIGNALS: OnceLock<PipeReader> = OnceLock::new();
 
-impl Stop {
-    /// A second signal is no stronger than the first, because `timeout` sends each one twice.
-    pub fn on_signals() -> Result<Self> {
-        for_both_signals(|signal| flag::register(signal, Arc::clone(&STOP_REQUESTED)))?;
-        Ok(Self(()))
-    }
-
-    pub fn requested(&self) -> bool {
-        stop_requested()
-    }
+/// Handles the signals from here on, and gives the token that they stop. A command calls it once.
+/// A second signal is no stronger than the first, because `timeout` sends each one twice.
+pub fn stop_token() -> Result<StopToken> {
+    let failed = |cause| Failure::io("handle", "signals", cause);
+    let (read_end, write_end) = io::pipe().map_err(failed)?;
+    for_both_signals(|signal| flag::register(signal, Arc::clone(&STOP_REQUESTED)))?;
+    for_both_signals(|signal| pipe::register(signal, write_end.try_clone()?))?;
+    let (signals, stop) = (SIGNALS.get_or_init(|| read_end), StopToken::new());
+    let to_stop = stop.clone();
+    let wait_and_stop = move || {
+        while !poll(signals, PollFlags::IN, Duration::MAX).is_ok_and(|state| !state.is_empty()) {}
+        to_stop.stop();
+    };
+    thread::Builder::new().name("signals".into()).spawn(wait_and_stop).map_err(failed)?;
+    Ok(stop)
 }
 
-/// Never true in a command that leaves the signals to end it.
+/// Whether a signal has come. Unlike the token, it knows that before anything else can show it,
+/// such as the end of a child process that got the same signal.
 pub fn stop_requested() -> bool {
-    STOP_REQUESTED.load(Ordering::Relaxed)
+    STOP_REQUESTED.load(Ordering::SeqCst)
 }
 
 /// Makes a write past `ulimit -f` an error to report, where SIGXFSZ would end the process without
@@ -66,10 +72,23 @@ fn for_both_signals(register: impl Fn(c_int) -> io::Result<SigId>) -> Result<()>
 }
 
 /// Waits until `file` has one of the `wanted` states or has hung up, and gives the states it has.
-/// They are empty after a time-out or a signal.
+/// They are empty after a time-out, and may be after a signal. `Duration::MAX` is no limit.
 pub fn poll(file: impl AsFd, wanted: PollFlags, timeout: Duration) -> io::Result<PollFlags> {
-    let mut files = [PollFd::new(&file, wanted)];
-    match rustix::event::poll(&mut files, Timespec::try_from(timeout).ok().as_ref()) {
+    poll_for_first(&mut [PollFd::new(&file, wanted)], timeout)
+}
+
+/// Like [`poll`], but it never waits once a signal has come.
+pub fn poll_until_signal(
+    file: impl AsFd,
+    wanted: PollFlags,
+    timeout: Duration,
+) -> io::Result<PollFlags> {
+    let Some(signals) = SIGNALS.get() else { return poll(file, wanted, timeout) };
+    poll_for_first(&mut [PollFd::new(&file, wanted), PollFd::new(signals, PollFlags::IN)], timeout)
+}
+
+fn poll_for_first(files: &mut [PollFd<'_>], timeout: Duration) -> io::Result<PollFlags> {
+    match rustix::event::poll(files, Timespec::try_from(timeout).ok().as_ref()) {
         Ok(_) => Ok(files[0].revents()),
         Err(rustix::io::Errno::INTR) => Ok(PollFlags::empty()),
         Err(error) => Err(error.into()),

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use clap::{Args, ValueHint};
 use file_channel::remote::SharedChannel;
-use file_channel::{FileChannel, FileOptions};
+use file_channel::{FileChannel, FileOptions, StopToken};
 
 use crate::console;
 use crate::failure::Result;
-use crate::signals::{self, Stop};
+use crate::signals;
 
 /// How long after a signal an owner still waits for other processes' transactions.
 const LINGER: Duration = Duration::from_secs(15);
@@ -61,7 +61,7 @@ pub fn join(dir: &Path, options: &FileOptions) -> Result<SharedChannel> {
 pub fn with_dead_letters(
     source: &SharedChannel,
     dir: Option<&Path>,
-    stop: &Stop,
+    stop: &StopToken,
     work: impl FnOnce(Option<&SharedChannel>) -> Result<()>,
 ) -> Result<()> {
     let Some(dir) = dir else { return work(None) };
@@ -75,18 +75,18 @@ pub fn with_dead_letters(
 }
 
 /// If this process is the owner, the others' open transactions finish first.
-pub fn close(channel: &SharedChannel, stop: &Stop) -> Result<()> {
-    Ok(channel.close_patiently(patience_with_clients(stop))?)
+pub fn close(channel: &SharedChannel, stop: &StopToken) -> Result<()> {
+    Ok(channel.close_patiently(wait_for_clients(stop))?)
 }
 
 /// Waits without limit, since a take that is cut short is delivered twice, until a signal sets one.
-pub fn patience_with_clients(stop: &Stop) -> impl FnMut(Duration) -> bool {
+pub fn wait_for_clients(stop: &StopToken) -> impl FnMut(Duration) -> bool {
     let (mut has_told, mut signalled) = (false, None);
     move |waited| {
         if waited >= Duration::from_secs(2) && !std::mem::replace(&mut has_told, true) {
             console::note("waiting for another process to finish its transaction");
         }
-        !stop.requested() || waited - *signalled.get_or_insert(waited) < LINGER
+        !stop.is_stopped() || waited - *signalled.get_or_insert(waited) < LINGER
     }
 }
 

@@ -6,12 +6,12 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use clap::Args;
-use file_channel::{Event, FileChannel, FileOptions, Take, Transaction};
+use file_channel::{Event, FileChannel, FileOptions, StopToken, Take, Transaction};
 
 use crate::console;
 use crate::failure::{Exit, Failure, Result};
-use crate::output::{self, Reader};
-use crate::signals::Stop;
+use crate::output::{self, Written};
+use crate::signals;
 use crate::target::Target;
 
 /// Measure what this disk allows, beside what a channel reaches on it
@@ -89,7 +89,7 @@ impl Bench {
         }
         let options = self.target.options()?.create(true).set_default("keep-alive", "0s")?;
         let trial =
-            Trial { time: Duration::from_secs_f64(self.seconds), stop: Stop::on_signals()? };
+            Trial { time: Duration::from_secs_f64(self.seconds), stop: signals::stop_token()? };
         output::print(row([
             "Threads",
             "Events",
@@ -112,7 +112,7 @@ impl Bench {
             let ratio = format!("{:.2}x", put / bare);
             let line =
                 row([&threads, &batch, &body_len, &bare_rate, &put_rate, &ratio, &take_rate]);
-            if trial.stop.requested() || output::print(line)? == Reader::Gone {
+            if trial.stop.is_stopped() || output::print(line)? == Written::ReaderGone {
                 return Ok(());
             }
         }
@@ -129,7 +129,7 @@ fn row([threads, events, bytes, bare, put, ratio, take]: [&str; 7]) -> String {
 
 struct Trial {
     time: Duration,
-    stop: Stop,
+    stop: StopToken,
 }
 
 impl Trial {
@@ -146,7 +146,7 @@ impl Trial {
             if moved == 0
                 || events >= max_events
                 || started.elapsed() >= self.time
-                || self.stop.requested()
+                || self.stop.is_stopped()
             {
                 return Ok(events);
             }

@@ -1,8 +1,8 @@
-use clap::{Args, CommandFactory};
+use clap::Args;
 use clap_complete::Shell;
 
 use crate::failure::Result;
-use crate::{Cli, output};
+use crate::output;
 
 /// Print a script that completes this command in a shell
 #[derive(Args)]
@@ -18,9 +18,9 @@ Examples:
   file-channel completions fish > ~/.config/fish/completions/file-channel.fish";
 
 impl Completions {
-    pub fn run(self) -> Result<()> {
+    pub fn run(self, mut syntax: clap::Command) -> Result<()> {
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "file-channel", &mut script);
+        clap_complete::generate(self.shell, &mut syntax, "file-channel", &mut script);
         output::print_exactly(script).map(drop)
     }
 }

@@ -1,7 +1,7 @@
 use clap::{ArgGroup, Args};
-use file_channel::{Bytes, Channel, Transaction, inspect};
+use file_channel::{Bytes, Transaction, inspect};
 
-use super::UNCHANGED;
+use super::common::UNCHANGED;
 use crate::console::{counted, excerpt};
 use crate::failure::{Failure, Result};
 use crate::output;

@@ -4,7 +4,8 @@ use clap::Args;
 use file_channel::inspect;
 
 use crate::failure::{Exit, Failure, Result};
-use crate::output::{self, Reader};
+use crate::output::{self, Written};
+use crate::printable;
 use crate::target::Target;
 
 /// List the records in the data files
@@ -26,16 +27,17 @@ Examples:
 impl Dump {
     pub fn run(self) -> Result<()> {
         let mut pending = Vec::new();
-        let mut printed = Ok(Reader::Present);
+        let mut printed = Ok(Written::Arrived);
         let mut damaged = false;
         let listed = inspect::dump(&self.target.dir, &self.target.options()?, |record| {
             damaged |= record.kind == "damage";
-            let (file, offset) = (record.file.display(), record.offset);
-            let line = format!("{file}\t{offset}\t{}\t{}\n", record.kind, record.detail);
+            let (file, offset) = (printable::line(&record.file.to_string_lossy()), record.offset);
+            let line =
+                format!("{file}\t{offset}\t{}\t{}\n", record.kind, printable::line(&record.detail));
             pending.extend_from_slice(line.as_bytes());
             printed = output::print_when_full(&mut pending);
             match printed {
-                Ok(Reader::Present) => ControlFlow::Continue(()),
+                Ok(Written::Arrived) => ControlFlow::Continue(()),
                 _ => ControlFlow::Break(()),
             }
         });

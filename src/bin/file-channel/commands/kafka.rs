@@ -3,13 +3,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Subcommand, ValueEnum};
+use file_channel::StopToken;
 use file_channel::kafka::{self, KafkaSink, KafkaSource, SourceOptions, Topic};
 use file_channel::sink::{self, Driver, DriverOptions};
 
-use super::{Isolation, batch_bytes, duration};
+use super::common::{Isolation, batch_bytes, duration};
 use crate::console;
 use crate::failure::{Failure, Result};
-use crate::signals::{Stop, TICK};
+use crate::signals;
 use crate::target::{self, Target, with_dead_letters};
 
 /// Move events between a channel and a Kafka topic, exactly once
@@ -165,13 +166,13 @@ impl Connection {
 
 /// Runs `work` with a progress bar, until it ends or a signal comes.
 fn supervise(
-    stop: &Stop,
+    stop: &StopToken,
     work: impl FnOnce(&dyn Fn(u64) -> bool) -> file_channel::Result<u64>,
 ) -> Result<()> {
     let progress = console::events_bar(None);
     work(&|done| {
         progress.set_position(done);
-        !stop.requested()
+        !stop.is_stopped()
     })?;
     Ok(())
 }
@@ -193,7 +194,7 @@ impl Sink {
             Semantic::AtLeastOnce => sink::Semantic::AtLeastOnce,
             Semantic::None => sink::Semantic::None,
         });
-        let stop = Stop::on_signals()?;
+        let stop = signals::stop_token()?;
         let outcome = with_dead_letters(&channel, dead_letter.as_deref(), &stop, |dead_letters| {
             let options = dead_letters.into_iter().fold(options, DriverOptions::dead_letters);
             let mut driver = Driver::new(&channel, KafkaSink::new(topic, id), options)?;
@@ -211,7 +212,7 @@ impl Source {
         let Self { connection, isolation, start, id } = self;
         let topic = connection.topic()?;
         // A short wait for room keeps it awake to signals. Under --follow it then tries again.
-        let wait = humantime::format_duration(TICK).to_string();
+        let wait = humantime::format_duration(Duration::from_millis(100)).to_string();
         let settings = connection.target.options()?.set_default("keep-alive", &wait)?;
         let channel = target::join(&connection.target.dir, &settings.create(true))?;
         let batch_events = connection.batch_events().min(channel.transaction_capacity());
@@ -221,7 +222,7 @@ impl Source {
             Start::Latest => kafka::Start::Latest,
         });
         let mut source = KafkaSource::new(&channel, topic, options);
-        let stop = Stop::on_signals()?;
+        let stop = signals::stop_token()?;
         let outcome = supervise(&stop, |goes_on| {
             if connection.follow { source.run(goes_on) } else { source.drain(goes_on) }
         });

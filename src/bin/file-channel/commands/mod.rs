@@ -1,6 +1,7 @@
 //! One module for each command.
 
 mod bench;
+mod common;
 mod completions;
 mod drop;
 mod dump;
@@ -16,16 +17,9 @@ mod status;
 mod take;
 mod verify;
 
-use std::num::NonZeroUsize;
-use std::time::Duration;
-
-use clap::{Subcommand, ValueEnum};
-use file_channel::inspect;
+use clap::Subcommand;
 
 use crate::failure::Result;
-
-/// Ends what an override prints without `--apply`.
-const UNCHANGED: &str = "nothing has been changed: add --apply to do this\n";
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -47,10 +41,11 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self) -> Result<()> {
+    /// `syntax` describes the whole command line, for `completions`.
+    pub fn run(self, syntax: fn() -> clap::Command) -> Result<()> {
         match self {
             Self::Put(command) => command.run(),
-            Self::Take(command) => command.run(),
+            Self::Take(command) => take::run(&command),
             Self::Peek(command) => command.run(),
             Self::Status(command) => command.run(),
             Self::Verify(command) => command.run(),
@@ -63,38 +58,7 @@ impl Command {
             #[cfg(feature = "kafka")]
             Self::Kafka(command) => command.run(),
             Self::Bench(command) => command.run(),
-            Self::Completions(command) => command.run(),
-        }
-    }
-}
-
-/// The size at which a batch ends, however few events it has. The default shares a sync well and
-/// keeps memory small; whoever asks for a count is given more room to reach it.
-fn batch_bytes(asked_events: Option<NonZeroUsize>) -> u64 {
-    if asked_events.is_some() { 16 << 20 } else { 3 << 20 }
-}
-
-fn duration(text: &str) -> Result<Duration, &'static str> {
-    // To humantime `5M` is five months.
-    let parsed =
-        humantime::parse_duration(text).ok().filter(|time| !time.is_zero() && !text.contains('M'));
-    parsed.ok_or("give a duration such as 500ms, 30s or 5m")
-}
-
-#[derive(Clone, Copy, Default, ValueEnum)]
-enum Isolation {
-    /// Leave out what is in undecided or aborted transactions
-    #[default]
-    ReadCommitted,
-    /// Include what can be read of them
-    ReadUncommitted,
-}
-
-impl From<Isolation> for inspect::Isolation {
-    fn from(isolation: Isolation) -> Self {
-        match isolation {
-            Isolation::ReadCommitted => Self::ReadCommitted,
-            Isolation::ReadUncommitted => Self::ReadUncommitted,
+            Self::Completions(command) => command.run(syntax()),
         }
     }
 }

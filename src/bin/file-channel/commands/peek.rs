@@ -1,10 +1,10 @@
 use clap::Args;
 use file_channel::inspect;
 
-use super::Isolation;
+use super::common::Isolation;
 use crate::failure::Result;
 use crate::format::Format;
-use crate::output::{self, Printer, Reader};
+use crate::output::{self, Printer, Written};
 use crate::target::Target;
 
 /// Print events without removing them
@@ -46,7 +46,7 @@ impl Peek {
                 Err(error) => return output::print_exactly(pending).and(Err(error.into())),
             }
             if pending.len() >= output::WORTH_A_WRITE {
-                if output::print_exactly(&pending)? == Reader::Gone {
+                if output::print_exactly(&pending)? == Written::ReaderGone {
                     return Ok(());
                 }
                 pending.clear();

@@ -4,20 +4,19 @@ use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use clap::Args;
 use file_channel::remote::SharedChannel;
-use file_channel::{Bytes, Channel, Error, Event, Transaction};
+use file_channel::{Bytes, Error, Event, StopToken, Transaction};
 use indicatif::ProgressBar;
 
 use crate::console::{self, counted};
 use crate::failure::{Exit, Failure, Result};
 use crate::format::Format;
 use crate::input::{Batch, Batches, Bookmarks, Resume, Rules, Source};
-use crate::output::{self, Reader};
-use crate::signals::{Stop, TICK};
+use crate::output::{self, Written};
+use crate::signals;
 use crate::target::{self, Target, key_and_value};
 
 /// Store standard input or files, creating the channel if need be
@@ -81,7 +80,7 @@ impl Put {
             let problem = format!("{stream} has no position to resume from: name a regular file");
             return Err(Failure::bad_input(problem));
         }
-        let stop = Stop::on_signals()?;
+        let stop = signals::stop_token()?;
         let channel = self.target.open_or_create()?;
         let progress = if resumes { console::bytes_bar(None) } else { progress_bar(&sources) };
         let cursors = if resumes { channel.cursors()? } else { BTreeMap::new() };
@@ -115,7 +114,7 @@ impl Put {
             template: Event::default().with_headers(self.headers.iter().cloned()),
             max_event_size: channel.max_event_size(),
             batch_events: bounds.fold(channel.transaction_capacity(), usize::min),
-            batch_bytes: super::batch_bytes(self.batch),
+            batch_bytes: super::common::batch_bytes(self.batch),
         }
     }
 }
@@ -131,7 +130,7 @@ fn progress_bar(sources: &[Source]) -> ProgressBar {
 struct Store<'a> {
     channel: &'a SharedChannel,
     sources: &'a [Source],
-    stop: Stop,
+    stop: StopToken,
     ack: bool,
     /// What the bookmarks must still be, unless another run is reading the same files.
     cursors: BTreeMap<String, Bytes>,
@@ -194,6 +193,10 @@ impl Store<'_> {
     ) -> Result<(), Error> {
         let mut tx = self.channel.begin()?;
         tx.set_keep_alive(keep_alive);
+        if !keep_alive.is_zero() {
+            // What needs no wait is still stored after a signal.
+            tx.stop_on(&self.stop);
+        }
         tx.put_batch(&batch.events[part.clone()])?;
         let Some(origin) = &batch.origin else { return tx.commit().map(drop) };
         let before = self.cursors.get(&origin.identity);
@@ -205,34 +208,36 @@ impl Store<'_> {
         Ok(())
     }
 
-    /// Waits out `keep-alive` a tick at a time, so that a signal can end the wait.
+    /// Waits for room until `keep-alive` is over or a signal comes.
     fn commit_when_room(
         &mut self,
         batch: &Batch,
         part: &Range<usize>,
         mut refusal: Error,
     ) -> Result<(), Error> {
-        let started = Instant::now();
+        let (started, mut backoff) = (Instant::now(), super::common::ROOM_RETRY);
+        let time_left =
+            |channel: &SharedChannel| channel.keep_alive().saturating_sub(started.elapsed());
         loop {
-            let wait = TICK.min(self.channel.keep_alive().saturating_sub(started.elapsed()));
-            if wait.is_zero() || self.stop.requested() {
+            let wait = time_left(self.channel);
+            if wait.is_zero() || self.stop.is_stopped() {
                 return Err(refusal);
             }
             if !std::mem::replace(&mut self.named_limit, true) {
                 console::note(format_args!("waiting for room: {refusal}"));
             }
-            let tried = Instant::now();
             match self.commit(batch, part, wait) {
                 Err(error) if error.is_full() => refusal = error,
+                Err(Error::Stopped) => return Err(refusal),
                 outcome => return outcome,
             }
-            thread::sleep(wait.saturating_sub(tried.elapsed()));
+            self.stop.sleep(backoff.next_pause().min(time_left(self.channel)));
         }
     }
 
     fn acknowledge(&mut self, count: usize) -> Result<()> {
         self.stored += count as u64;
-        if self.ack && output::print(format!("{}\n", self.stored))? == Reader::Gone {
+        if self.ack && output::print(format!("{}\n", self.stored))? == Written::ReaderGone {
             return Err(Failure::new(Exit::Other, "nothing reads the output of --ack any more"));
         }
         Ok(())

@@ -1,10 +1,12 @@
+use std::fmt::Display;
+
 use clap::Args;
 use file_channel::{Damage, TornTail, inspect};
 
 use crate::console::{self, counted};
 use crate::failure::Result;
-use crate::output;
 use crate::target::Target;
+use crate::{output, printable};
 
 /// Show a plan for removing damage, or carry it out
 #[derive(Args)]
@@ -42,7 +44,7 @@ impl Repair {
              nothing has been changed: add --apply to do this\n",
             list(&found.damage, &found.torn_tail),
             counted(found.events, "intact event"),
-            dir.join("quarantine").display(),
+            line(dir.join("quarantine").display()),
         ))
     }
 
@@ -53,7 +55,9 @@ impl Repair {
             return Ok(nothing_to_repair(&done.torn_tail));
         }
         let mut report = list(&done.damage, &done.torn_tail);
-        report.extend(done.quarantined.iter().map(|path| format!("saved {}\n", path.display())));
+        report.extend(
+            done.quarantined.iter().map(|path| format!("saved {}\n", line(path.display()))),
+        );
         let removed = counted(done.events_removed, "event");
         if done.torn_tail.is_none() && done.damage.iter().all(Damage::is_extent_known) {
             return Ok(format!("{report}repaired: removed {removed}\n"));
@@ -64,14 +68,19 @@ impl Repair {
     }
 }
 
+/// A path may have a line end in it, and must not pass for a line of the report.
+fn line(text: impl Display) -> String {
+    printable::line(&text.to_string())
+}
+
 fn nothing_to_repair(torn_tail: &Option<TornTail>) -> String {
     match torn_tail {
-        Some(tail) => format!("{tail}\nnothing to repair: the next open goes on from there\n"),
+        Some(tail) => line(tail) + "\nnothing to repair: the next open goes on from there\n",
         None => "no damage: nothing to repair\n".to_owned(),
     }
 }
 
 fn list(damage: &[Damage], torn_tail: &Option<TornTail>) -> String {
-    let damage = damage.iter().map(|damage| format!("{damage}\n"));
-    damage.chain(torn_tail.iter().map(|tail| format!("{tail}\n"))).collect()
+    let damage = damage.iter().map(|damage| line(damage) + "\n");
+    damage.chain(torn_tail.iter().map(|tail| line(tail) + "\n")).collect()
 }

@@ -1,5 +1,5 @@
 use clap::{ArgGroup, Args};
-use file_channel::{Channel, Error, Prepared, inspect};
+use file_channel::{Error, Prepared, inspect};
 
 use crate::console::{age, counted, whole_seconds};
 use crate::failure::Result;
@@ -43,7 +43,7 @@ impl Resolve {
             let prepared = inspect::status(&self.target.dir, &self.target.options()?)?.prepared;
             let verb = if self.commit { "would commit" } else { "would roll back" };
             let report = self.describe(verb, &prepared)?;
-            return output::print(report + super::UNCHANGED).map(drop);
+            return output::print(report + super::common::UNCHANGED).map(drop);
         }
         let channel = self.target.open()?;
         let verb = if self.commit { "committed" } else { "rolled back" };

@@ -1,13 +1,13 @@
-use std::thread;
+use std::time::Duration;
 
 use clap::Args;
 use file_channel::remote::Server;
-use file_channel::{Channel, Error, FileChannel};
+use file_channel::{Backoff, Error, FileChannel, StopToken};
 
 use crate::console;
 use crate::failure::{Exit, Failure, Result};
-use crate::signals::{Stop, TICK};
-use crate::target::{Target, patience_with_clients};
+use crate::signals;
+use crate::target::{Target, wait_for_clients};
 
 /// Own the channel for other commands, creating it if need be
 #[derive(Args)]
@@ -31,11 +31,11 @@ Examples:
 
 impl Serve {
     pub fn run(self) -> Result<()> {
-        let stop = Stop::on_signals()?;
+        let stop = signals::stop_token()?;
         let Some(channel) = self.open(&stop)? else { return Ok(()) };
         let server = Server::start(&channel)?;
         console::note(format_args!("serving {}", self.target.dir.display()));
-        while !stop.requested() {
+        while server.wait_for_failure(&stop) {
             match channel.reopen_if_failed() {
                 Ok(true) => console::warn("reopened the channel after a failed write or sync"),
                 Ok(false) => {}
@@ -45,21 +45,22 @@ impl Serve {
                     return Err(Failure::new(Exit::Other, cause).at("cannot go on serving"));
                 }
             }
-            thread::sleep(TICK);
         }
-        server.stop(patience_with_clients(&stop));
+        server.stop(wait_for_clients(&stop));
         Ok(channel.close()?)
     }
 
     /// `None` if a signal ended the wait.
-    fn open(&self, stop: &Stop) -> Result<Option<FileChannel>> {
+    fn open(&self, stop: &StopToken) -> Result<Option<FileChannel>> {
         let (options, mut has_told) = (self.target.options()?.create(true), false);
-        while !stop.requested() {
+        let mut backoff = Backoff::new(Duration::from_millis(1), Duration::from_millis(100));
+        while !stop.is_stopped() {
             match options.open(&self.target.dir) {
                 Err(error @ Error::Locked { .. }) if self.wait => {
                     if !std::mem::replace(&mut has_told, true) {
                         console::note(format_args!("waiting: {error}"));
                     }
+                    stop.sleep(backoff.next_pause());
                 }
                 opened => return Ok(Some(opened?)),
             }

@@ -3,8 +3,8 @@ use file_channel::inspect;
 
 use crate::console::{self, counted};
 use crate::failure::{Exit, Failure, Result};
-use crate::output;
 use crate::target::Target;
+use crate::{output, printable};
 
 /// Check every byte that the channel still needs
 #[derive(Args)]
@@ -25,8 +25,10 @@ impl Verify {
     pub fn run(self) -> Result<()> {
         let (dir, options) = (&self.target.dir, self.target.options()?);
         let found = console::with_spinner("verifying", || inspect::verify(dir, &options))?;
-        let mut report: String = found.damage.iter().map(|damage| format!("{damage}\n")).collect();
+        let mut report: String =
+            found.damage.iter().map(|damage| printable::line(&damage.to_string()) + "\n").collect();
         if let Some(tail) = &found.torn_tail {
+            let tail = printable::line(&tail.to_string());
             report += &format!("{tail}; the next open goes on from there\n");
         }
         let intact = counted(found.events, "event");

@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use file_channel::{Bytes, RESERVED_CURSOR_PREFIX, Transaction};
 
-use super::Place;
+use super::place::Place;
 
 /// How much of a file's start is remembered, to tell that it has been rewritten.
 pub const HEAD_BYTES: usize = 1024;

@@ -1,16 +1,16 @@
 //! Reading files from where the last run stopped, and following them as they grow.
 
-use std::io::{Seek, SeekFrom};
+use std::io::{self, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{io, thread};
 
 use super::bookmark::{Bookmark, Bookmarks, HEAD_BYTES, Origin};
 use super::decoder::Decoder;
+use super::place::Place;
 use super::rotation::{Log, Member};
-use super::{Batch, Place, Reader};
+use super::splitter::{Batch, Splitter};
 use crate::console::{self, counted};
 use crate::failure::{Failure, Result};
 
@@ -28,32 +28,31 @@ fn unreadable(cause: io::Error) -> Failure {
     Failure::io("read", "the input", cause)
 }
 
-impl Reader {
-    pub(super) fn resume_sources(&mut self, mut resume: Resume) -> Result<()> {
-        let sources = Arc::clone(&self.sources);
+impl Resume {
+    pub(super) fn read_sources(mut self, input: &mut Splitter) -> Result<()> {
+        let sources = Arc::clone(&input.sources);
         let paths = sources.iter().filter_map(|source| source.path());
         let mut logs: Vec<Log> =
             paths.map(Log::new).collect::<io::Result<_>>().map_err(unreadable)?;
         loop {
             for (source, log) in logs.iter_mut().enumerate() {
-                self.place = Place { source, line: 1, end: 0 };
-                if !self.catch_up(log, &mut resume)? {
-                    return if resume.follow { Ok(()) } else { self.stopped_in(&sources[source]) };
+                input.place = Place { source, line: 1, end: 0 };
+                if !self.catch_up(log, input)? {
+                    return if self.follow { Ok(()) } else { input.stopped_in(&sources[source]) };
                 }
-                if !resume.follow {
+                if !self.follow {
                     log.members.clear();
                 }
             }
-            if !resume.follow || self.stop.requested() {
+            if !self.follow || !input.stop.sleep(POLL) {
                 return Ok(());
             }
-            thread::sleep(POLL);
         }
     }
 
     /// Reads what is new in each of a log's files. False if a signal came first.
-    fn catch_up(&mut self, log: &mut Log, resume: &mut Resume) -> Result<bool> {
-        if log.refresh(&resume.bookmarks).map_err(unreadable)? {
+    fn catch_up(&mut self, log: &mut Log, input: &mut Splitter) -> Result<bool> {
+        if log.refresh(&self.bookmarks).map_err(unreadable)? {
             console::warn(format_args!(
                 "{} has been replaced: starting it again",
                 log.path.display()
@@ -64,8 +63,8 @@ impl Reader {
         let has_content = |member: &Member| member.file.metadata().is_ok_and(|file| file.len() > 0);
         let newest_written = log.members.iter().rposition(has_content).unwrap_or(0);
         for (index, member) in log.members.iter_mut().enumerate().take(newest_written + 1) {
-            let is_complete = resume.is_final || index < newest_written;
-            if !self.read_news(&log.path, member, is_complete, resume)? {
+            let is_complete = self.is_final || index < newest_written;
+            if !self.read_news(&log.path, member, is_complete, input)? {
                 return Ok(false);
             }
         }
@@ -73,12 +72,12 @@ impl Reader {
     }
 
     /// Stores a bookmark at the start of a file that has no whole line yet.
-    fn mark_start(&mut self, path: &Path, member: &Member, resume: &mut Resume) {
+    fn mark_start(&mut self, path: &Path, member: &Member, input: &mut Splitter) {
         let bookmark = Bookmark::new(path, &[], 0, 1);
-        resume.bookmarks.by_identity.insert(member.identity.clone(), bookmark.clone());
+        self.bookmarks.by_identity.insert(member.identity.clone(), bookmark.clone());
         let origin =
             Some(Origin { identity: member.identity.clone(), bookmark, forgotten: Vec::new() });
-        let _ = self.filled.send(Ok(Some(Batch { origin, ..Batch::default() })));
+        let _ = input.filled.send(Ok(Some(Batch { origin, ..Batch::default() })));
     }
 
     fn read_news(
@@ -86,7 +85,7 @@ impl Reader {
         path: &Path,
         member: &mut Member,
         is_complete: bool,
-        resume: &mut Resume,
+        input: &mut Splitter,
     ) -> Result<bool> {
         let metadata = member.file.metadata().map_err(unreadable)?;
         let now = Some((metadata.len(), metadata.modified().ok(), is_complete));
@@ -98,7 +97,7 @@ impl Reader {
         let head_len = member.file.read_at(&mut head, 0).map_err(unreadable)?;
         head.truncate(head_len);
 
-        let (offset, line) = match resume.bookmarks.by_identity.get(&member.identity) {
+        let (offset, line) = match self.bookmarks.by_identity.get(&member.identity) {
             Some(bookmark) if bookmark.fits(&head, metadata.len()) => {
                 (bookmark.offset, bookmark.line)
             }
@@ -112,31 +111,31 @@ impl Reader {
             None => (0, 1),
         };
         // The start of a byte order mark is no line yet, and what follows it decides the encoding.
-        let Some((decoder, mark_len)) = Decoder::after_mark(self.rules.format, &head, is_complete)
+        let Some((decoder, mark_len)) = Decoder::after_mark(input.rules.format, &head, is_complete)
         else {
             // Still remembered, so that a later run can tell which rotated files came after it.
-            self.mark_start(path, member, resume);
+            self.mark_start(path, member, input);
             return Ok(true);
         };
-        self.place = Place { line, end: offset.max(mark_len), ..self.place };
-        member.file.seek(SeekFrom::Start(self.place.end)).map_err(unreadable)?;
+        input.place = Place { line, end: offset.max(mark_len), ..input.place };
+        member.file.seek(SeekFrom::Start(input.place.end)).map_err(unreadable)?;
 
         let bookmark = Bookmark::new(path, &head, offset, line);
-        let forgotten = resume.bookmarks.tidy(&member.identity);
-        self.origin = Some(Origin { identity: member.identity.clone(), bookmark, forgotten });
-        let reached_end = self.read_to_end(&mut member.file, decoder, is_complete)?;
-        self.send_batch();
-        if self.place.line == 1 {
-            self.mark_start(path, member, resume);
+        let forgotten = self.bookmarks.tidy(&member.identity);
+        input.origin = Some(Origin { identity: member.identity.clone(), bookmark, forgotten });
+        let reached_end = input.read_to_end(&mut member.file, decoder, is_complete)?;
+        input.send_batch();
+        if input.place.line == 1 {
+            self.mark_start(path, member, input);
         }
-        let reached = Bookmark::new(path, &head, self.place.end, self.place.line);
-        resume.bookmarks.by_identity.insert(member.identity.clone(), reached);
+        let reached = Bookmark::new(path, &head, input.place.end, input.place.line);
+        self.bookmarks.by_identity.insert(member.identity.clone(), reached);
 
-        let unfinished = self.buffer.take_all().len() as u64;
-        if unfinished > 0 && reached_end && !resume.follow {
+        let unfinished = input.buffer.take_all().len() as u64;
+        if unfinished > 0 && reached_end && !self.follow {
             console::note(format_args!(
                 "{}: this last line of {} has no end yet, and waits for the next run; --final stores it",
-                self.place.describe(&self.sources),
+                input.place.describe(&input.sources),
                 counted(unfinished, "byte")
             ));
         }

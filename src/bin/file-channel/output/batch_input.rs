@@ -13,7 +13,7 @@ use std::time::{Duration, SystemTime};
 
 use rustix::event::PollFlags;
 
-use crate::signals::{self, Stop};
+use crate::signals;
 
 /// The argument that makes this program a [feeder](feed).
 pub const FEED: &str = "--feed-exec-input";
@@ -83,7 +83,7 @@ fn start_feeder(batch: &[u8]) -> io::Result<PipeReader> {
     thread::Builder::new().spawn(move || feeder.wait())?;
     // It writes nothing until it has the whole batch.
     given?;
-    while signals::poll(&reader, PollFlags::IN, signals::TICK)?.is_empty() {}
+    while signals::poll(&reader, PollFlags::IN, Duration::MAX)?.is_empty() {}
     match rustix::io::ioctl_fionread(&reader)? {
         0 if !batch.is_empty() => Err(io::Error::other("the process that holds its input ended")),
         _ => Ok(reader),
@@ -93,8 +93,8 @@ fn start_feeder(batch: &[u8]) -> io::Result<PipeReader> {
 /// Reads all of standard input, and then writes it out for as long as anything can read it.
 pub fn feed() -> ExitCode {
     let mut batch = Vec::new();
-    let is_fed = Stop::on_signals().is_ok()
+    let is_fed = signals::stop_token().is_ok()
         && io::stdin().read_to_end(&mut batch).is_ok()
-        && super::print_exactly(batch).is_ok();
+        && super::stdout::print_exactly(batch).is_ok();
     if is_fed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }

@@ -5,14 +5,16 @@ use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::thread;
 use std::time::Duration;
 
+use file_channel::{Backoff, StopToken};
 use rustix::event::PollFlags;
 
 use super::pipe::Gauge;
-use super::{Reader, reader_after};
+use super::stdout::{Written, outcome_of};
 use crate::failure::{Failure, Result};
-use crate::signals::{self, TICK};
+use crate::signals;
 
 pub struct Destination {
     file: File,
@@ -62,17 +64,34 @@ impl Destination {
         matches!(self.kind, Kind::Regular)
     }
 
-    /// Gives [`Reader::Present`] only once all of `bytes` have arrived. With no bytes it just looks
-    /// whether the reader is still there.
-    pub fn hand_over(&mut self, bytes: &[u8]) -> Result<Reader> {
+    /// Stops `stop` when the reader leaves, so that a wait for events does not outlast it.
+    pub fn stop_when_reader_leaves(&self, stop: StopToken) -> Result<()> {
+        if self.is_regular_file() {
+            return Ok(());
+        }
+        let failed = |cause| Failure::io("watch", name(self.path.as_deref()), cause);
+        let file = self.file.try_clone().map_err(failed)?;
+        let watch = move || {
+            while let Ok(state) = signals::poll(&file, PollFlags::empty(), Duration::MAX) {
+                if state.intersects(PollFlags::ERR | PollFlags::HUP) {
+                    stop.stop();
+                }
+                if !state.is_empty() {
+                    return;
+                }
+            }
+        };
+        thread::Builder::new().spawn(watch).map(drop).map_err(failed)
+    }
+
+    /// Gives [`Written::Arrived`] only once all of `bytes` have arrived.
+    pub fn hand_over(&mut self, bytes: &[u8]) -> Result<Written> {
         let outcome = match self.kind {
-            Kind::Regular if bytes.is_empty() => Ok(()),
             Kind::Regular => self.append_and_sync(bytes),
-            _ if bytes.is_empty() => self.watch_reader(Duration::ZERO),
             Kind::Pipe(gauge) => self.write(bytes).and_then(|()| self.wait_until_read(gauge)),
             Kind::Other => self.write(bytes),
         };
-        reader_after(outcome)
+        outcome_of(outcome)
             .map_err(|cause| Failure::io("write to", name(self.path.as_deref()), cause))
     }
 
@@ -122,7 +141,7 @@ impl Destination {
                 Ok(0) => return Err(ErrorKind::WriteZero.into()),
                 Ok(count) => bytes = &bytes[count..],
                 Err(e) if matches!(e.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) => {
-                    signals::poll(&self.file, PollFlags::OUT, TICK)?;
+                    signals::poll(&self.file, PollFlags::OUT, Duration::MAX)?;
                 }
                 Err(error) => return Err(error),
             }
@@ -132,16 +151,15 @@ impl Destination {
 
     /// Nothing wakes a writer when its pipe runs empty, so this looks, less and less often.
     fn wait_until_read(&self, gauge: Gauge) -> io::Result<()> {
-        let mut interval = Duration::from_micros(20);
+        let mut backoff = Backoff::new(Duration::from_micros(20), Duration::from_millis(10));
         loop {
-            let reader = self.watch_reader(interval);
+            let reader = self.watch_reader(backoff.next_pause());
             // Counted after the wait, because a reader may read everything and then leave.
             if (gauge.unread)(&self.file)? == 0 {
                 let is_sure = gauge.outlasts_reader;
                 return if is_sure { Ok(()) } else { self.watch_reader(Duration::ZERO) };
             }
             reader?;
-            interval = (interval * 2).min(Duration::from_millis(10));
         }
     }
 

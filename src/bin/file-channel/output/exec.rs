@@ -7,13 +7,13 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use file_channel::sink::{Batch, Fate, InDoubt, TwoPhaseCommitSink};
-use file_channel::{Bytes, Error, Event, Result};
+use file_channel::{Bytes, Error, Event, Result, StopToken};
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use super::Printer;
 use super::batch_input::BatchInput;
+use super::printer::Printer;
 use crate::console::{self, counted};
-use crate::signals::{GRACE, Stop};
+use crate::signals::GRACE;
 
 /// `EX_DATAERR` of sysexits.h.
 const REJECTED: i32 = 65;
@@ -22,14 +22,19 @@ const REJECTED: i32 = 65;
 pub struct ExecSink {
     command: String,
     timeout: Option<Duration>,
-    stop: Stop,
+    stop: StopToken,
     printer: Printer,
     input: Vec<u8>,
     events: u64,
 }
 
 impl ExecSink {
-    pub fn new(command: String, timeout: Option<Duration>, stop: Stop, printer: Printer) -> Self {
+    pub fn new(
+        command: String,
+        timeout: Option<Duration>,
+        stop: StopToken,
+        printer: Printer,
+    ) -> Self {
         Self { command, timeout, stop, printer, input: Vec::new(), events: 0 }
     }
 
@@ -72,7 +77,7 @@ impl ExecSink {
             if self.timeout.is_some_and(|timeout| started.elapsed() >= timeout) {
                 return Err(io::Error::other("it ran past --exec-timeout"));
             }
-            if self.stop.requested()
+            if self.stop.is_stopped()
                 && signalled.get_or_insert_with(Instant::now).elapsed() >= GRACE
             {
                 return Err(io::Error::other("it was still running after a signal"));

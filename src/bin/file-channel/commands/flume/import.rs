@@ -1,17 +1,17 @@
 use std::path::PathBuf;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use clap::{ArgGroup, Args, ValueHint};
 use file_channel::flume::{self, Config, FlumeDirs, ImportReport};
 use file_channel::remote::SharedChannel;
-use file_channel::{Bytes, Channel, Error, Stats, Transaction};
+use file_channel::{Bytes, Channel, Error, Stats, StopToken, Transaction};
 use indicatif::ProgressBar;
 
+use crate::commands::common::ROOM_RETRY;
 use crate::console::{self, counted};
 use crate::failure::{Exit, Failure, Result};
 use crate::output;
-use crate::signals::{Stop, TICK};
+use crate::signals;
 use crate::target::{self, Target};
 
 /// Copy the events that a Flume file channel holds into DIR, exactly once
@@ -68,7 +68,7 @@ impl Import {
                 bar.set_position(done);
             }
         })?;
-        let stop = Stop::on_signals()?;
+        let stop = signals::stop_token()?;
         let channel = self.target.open_or_create()?;
         let outcome = store(&mut import, &channel, &stop, &bar);
         bar.finish_and_clear();
@@ -95,38 +95,41 @@ impl Import {
     }
 }
 
-/// Waits out `keep-alive` here, a tick at a time, so that a signal can end the wait.
+/// When the channel is full, waits for room until `keep-alive` is over or a signal comes.
 fn store(
     import: &mut flume::Import,
     channel: &SharedChannel,
-    stop: &Stop,
+    stop: &StopToken,
     bar: &ProgressBar,
 ) -> Result<()> {
     bar.reset();
     bar.set_style(console::events_bar(Some(0)).style());
     let (mut last_stored, mut named_limit) = (Instant::now(), false);
-    while !stop.requested() {
-        let outcome = import.store_batch(&Impatient(channel));
+    let (mut refusal, mut backoff) = (None::<Error>, ROOM_RETRY);
+    let time_left = |since: Instant| channel.keep_alive().saturating_sub(since.elapsed());
+    while !stop.is_stopped() {
+        let wait = if refusal.is_some() { time_left(last_stored) } else { Duration::ZERO };
+        let outcome = import.store_batch(&WithWait { channel, wait, stop });
         if advance(bar, &import.report()) {
-            last_stored = Instant::now();
+            (last_stored, refusal, backoff) = (Instant::now(), None, ROOM_RETRY);
         }
         match outcome {
             // A batch whose owner was killed is certainly not stored, and goes to the next one.
-            Ok(true) | Err(Error::Disconnected { .. }) => {}
+            Ok(true) | Err(Error::Disconnected { .. } | Error::Stopped) => {}
             Ok(false) => return Ok(()),
-            Err(full) if full.is_full() && last_stored.elapsed() < channel.keep_alive() => {
+            Err(full) if full.is_full() && !time_left(last_stored).is_zero() => {
                 if !std::mem::replace(&mut named_limit, true) {
                     console::note(format_args!("waiting for room: {full}"));
                 }
-                thread::sleep(TICK);
-                if stop.requested() {
-                    return Err(full.into());
+                if refusal.replace(full).is_some() {
+                    stop.sleep(backoff.next_pause().min(time_left(last_stored)));
                 }
             }
             Err(error) => return Err(error.into()),
         }
     }
-    Err(Failure::new(Exit::Other, "the import was interrupted"))
+    Err(refusal
+        .map_or_else(|| Failure::new(Exit::Other, "the import was interrupted"), Failure::from))
 }
 
 /// True if it has moved.
@@ -154,25 +157,35 @@ fn summary(report: &ImportReport) -> String {
     line + "\n"
 }
 
-/// A channel whose puts never wait.
-struct Impatient<'a>(&'a SharedChannel);
+/// A channel whose puts wait for `wait`, whatever `keep-alive` says.
+struct WithWait<'a> {
+    channel: &'a SharedChannel,
+    wait: Duration,
+    stop: &'a StopToken,
+}
 
-impl Channel for Impatient<'_> {
+impl Channel for WithWait<'_> {
     fn begin(&self) -> file_channel::Result<Box<dyn Transaction>> {
-        let mut tx = self.0.begin()?;
-        tx.set_keep_alive(Duration::ZERO);
+        let mut tx = self.channel.begin()?;
+        tx.set_keep_alive(self.wait);
+        tx.stop_on(self.stop);
         Ok(Box::new(tx))
     }
 
     fn cursor(&self, name: &str) -> file_channel::Result<Option<Bytes>> {
-        self.0.cursor(name)
+        self.channel.cursor(name)
     }
 
     fn stats(&self) -> Stats {
-        self.0.stats()
+        let mut stats = self.channel.stats();
+        if !self.wait.is_zero() {
+            // The import then puts a single event, so it holds no room while it waits for more.
+            stats.capacity = Some(0);
+        }
+        stats
     }
 
     fn close(&self) -> file_channel::Result<()> {
-        self.0.close()
+        self.channel.close()
     }
 }

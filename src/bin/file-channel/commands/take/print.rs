@@ -1,53 +1,55 @@
 //! `take` into a file, a pipe or a terminal.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::mpsc;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use file_channel::remote::SharedChannel;
-use file_channel::{Channel, Error, Transaction};
+use file_channel::{Error, StopToken, Transaction};
 use indicatif::ProgressBar;
 use parking_lot::Mutex;
 
-use super::{Take, after_taking, warn_of_prepared};
-use crate::commands::batch_bytes;
+use super::args::Take;
+use super::notes::{after_taking, warn_of_prepared};
+use crate::commands::common::batch_bytes;
 use crate::console::{self, counted};
 use crate::failure::{Exit, Failure, Result};
-use crate::output::{Destination, Printer, Reader};
-use crate::signals::{self, GRACE, Stop, TICK};
+use crate::output::{Destination, Printer, Written};
+use crate::signals::{self, GRACE};
 
-impl Take {
-    pub(super) fn print(&self, channel: &SharedChannel, stop: Stop) -> Result<()> {
-        let open = || Destination::open(self.output.as_deref(), self.format.separator());
-        let destination = signals::exit_on_signals_during(open)?;
-        warn_of_prepared(channel, None)?;
-        let to_regular_file = destination.is_regular_file();
-        let backlog = channel.stats().available.min(self.count.unwrap_or(u64::MAX));
-        let progress = match to_regular_file {
-            true => console::events_bar(if self.follow { self.count } else { Some(backlog) }),
-            // Whatever reads a pipe is likely to print to the same terminal.
-            false => ProgressBar::hidden(),
-        };
-        let drain = Drain {
-            channel: channel.clone(),
-            bounds: file_channel::Take::events(self.batch_events(channel))
-                .bytes(batch_bytes(self.batch))
-                .wait(if self.follow { TICK } else { Duration::ZERO }),
-            follow: self.follow,
-            stop,
-            progress: progress.clone(),
-            intake: Mutex::new(Intake {
-                wanted: self.count.unwrap_or(u64::MAX),
-                printer: Printer::new(self.format),
-            }),
-            destination: Mutex::new(Some(destination)),
-        };
-        let outcome = drain.run(to_regular_file);
-        let taken = progress.position();
-        progress.finish_and_clear();
-        outcome.map_err(after_taking(taken))
-    }
+pub(super) fn print(args: &Take, channel: &SharedChannel, signal: &StopToken) -> Result<()> {
+    let open = || Destination::open(args.output.as_deref(), args.format.separator());
+    let destination = signals::exit_on_signals_during(open)?;
+    // Taking ends at a signal, when the reader leaves, and when either thread has finished.
+    let stop = StopToken::new();
+    destination.stop_when_reader_leaves(stop.clone())?;
+    warn_of_prepared(channel, None)?;
+    let to_regular_file = destination.is_regular_file();
+    let backlog = channel.stats().available.min(args.count.unwrap_or(u64::MAX));
+    let progress = match to_regular_file {
+        true => console::events_bar(if args.follow { args.count } else { Some(backlog) }),
+        // Whatever reads a pipe is likely to print to the same terminal.
+        false => ProgressBar::hidden(),
+    };
+    let drain = Drain {
+        channel: channel.clone(),
+        bounds: file_channel::Take::events(args.batch_events(channel))
+            .bytes(batch_bytes(args.batch))
+            .wait(if args.follow { Duration::MAX } else { Duration::ZERO }),
+        stop,
+        progress: progress.clone(),
+        intake: Mutex::new(Intake {
+            wanted: args.count.unwrap_or(u64::MAX),
+            printer: Printer::new(args.format),
+        }),
+        destination: Mutex::new(Some(destination)),
+    };
+    let outcome = drain.run(to_regular_file, signal);
+    let taken = progress.position();
+    progress.finish_and_clear();
+    outcome.map_err(after_taking(taken))
 }
 
 /// Moves batches from a channel to a destination, on one thread or two.
@@ -57,12 +59,16 @@ impl Take {
 struct Drain {
     channel: SharedChannel,
     bounds: file_channel::Take,
-    follow: bool,
-    stop: Stop,
+    stop: StopToken,
     progress: ProgressBar,
     intake: Mutex<Intake>,
     /// `None` once a batch has failed, since no later one may follow it.
     destination: Mutex<Option<Destination>>,
+}
+
+enum Report {
+    Ended(Result<()>),
+    Signal,
 }
 
 struct Intake {
@@ -74,29 +80,34 @@ impl Drain {
     /// For a file, a second thread reads the next batch while this one is synced. A client does
     /// without, because of two batches only one could outlive a killed owner. Any other destination
     /// may block for ever, so it gets no more than one batch, and is given up on soon after a signal.
-    fn run(self, to_regular_file: bool) -> Result<()> {
+    fn run(self, to_regular_file: bool, signal: &StopToken) -> Result<()> {
         let drain = Arc::new(self);
-        let (report, outcomes) = mpsc::channel();
+        let (report, reports) = mpsc::channel();
         let mut running = if to_regular_file && drain.channel.is_owner() { 2 } else { 1 };
         for _ in 0..running {
             let (drain, report) = (Arc::clone(&drain), report.clone());
-            let spawned = thread::Builder::new().spawn(move || report.send(drain.move_batches()));
+            let spawned = thread::Builder::new().spawn(move || {
+                let outcome = catch_unwind(AssertUnwindSafe(|| drain.move_batches()));
+                drain.stop.stop();
+                let ended = || Failure::new(Exit::Other, "taking ended unexpectedly");
+                report.send(Report::Ended(outcome.unwrap_or_else(|_| Err(ended()))))
+            });
             spawned.map_err(|cause| Failure::io("start", "a thread", cause))?;
         }
-        drop(report);
-        let (mut overall, mut signalled) = (Ok(()), None);
+        let stop = drain.stop.clone();
+        let _on_signal = signal.on_stop(move || {
+            stop.stop();
+            let _ = report.send(Report::Signal);
+        });
+        let (mut overall, mut timeout) = (Ok(()), Duration::MAX);
         while running > 0 {
-            match outcomes.recv_timeout(TICK) {
-                Ok(outcome) => (overall, running) = (overall.and(outcome), running - 1),
-                Err(RecvTimeoutError::Timeout) if to_regular_file || !drain.stop.requested() => {}
-                Err(RecvTimeoutError::Timeout) => {
-                    if signalled.get_or_insert_with(Instant::now).elapsed() >= GRACE {
-                        break;
-                    }
+            match reports.recv_timeout(timeout) {
+                Ok(Report::Ended(outcome)) => {
+                    (overall, running) = (overall.and(outcome), running - 1)
                 }
-                Err(RecvTimeoutError::Disconnected) => {
-                    return Err(Failure::new(Exit::Other, "taking ended unexpectedly"));
-                }
+                Ok(Report::Signal) if to_regular_file => {}
+                Ok(Report::Signal) => timeout = GRACE,
+                Err(_) => break,
             }
         }
         overall
@@ -106,15 +117,16 @@ impl Drain {
         let mut printed = Vec::new();
         loop {
             let mut intake = self.intake.lock();
-            if intake.wanted == 0 || self.stop.requested() {
+            if intake.wanted == 0 || self.stop.is_stopped() {
                 return Ok(());
             }
             let mut bounds = self.bounds;
             bounds.max_events = intake.wanted.min(bounds.max_events as u64) as usize;
             let mut tx = self.channel.begin()?;
+            tx.stop_on(&self.stop);
             let events = tx.take_batch(bounds).inspect_err(|_| intake.wanted = 0)?;
             let count = events.len() as u64;
-            if count == 0 && !self.follow {
+            if count == 0 {
                 return Ok(());
             }
             intake.wanted -= count;
@@ -125,19 +137,19 @@ impl Drain {
             drop(intake);
             let Some(mut destination) = turn.take() else { return Ok(()) };
             let reader = destination.hand_over(&printed);
-            if reader.map_err(|e| e.leaving("The batch stays in the channel"))? == Reader::Gone {
+            if reader.map_err(|e| e.leaving("The batch stays in the channel"))?
+                == Written::ReaderGone
+            {
                 return Ok(());
             }
-            if count > 0 {
-                match tx.commit() {
-                    Err(Error::Disconnected { .. }) => console::warn(format_args!(
-                        "the channel's owner was killed or reopened it, so {} will be taken a second time",
-                        counted(count, "event")
-                    )),
-                    committed => _ = committed?,
-                }
-                self.progress.inc(count);
+            match tx.commit() {
+                Err(Error::Disconnected { .. }) => console::warn(format_args!(
+                    "the channel's owner was killed or reopened it, so {} will be taken a second time",
+                    counted(count, "event")
+                )),
+                committed => _ = committed?,
             }
+            self.progress.inc(count);
             *turn = Some(destination);
         }
     }

@@ -1,0 +1,73 @@
+//! The arguments of `take`.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use file_channel::remote::SharedChannel;
+
+use crate::commands::common::duration;
+use crate::format::Format;
+use crate::target::Target;
+
+/// Print events and remove them, until the channel is empty
+#[derive(Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct Take {
+    #[command(flatten)]
+    pub(super) target: Target,
+
+    /// Stop after N events
+    #[arg(short = 'n', value_name = "N")]
+    pub(super) count: Option<u64>,
+
+    /// Wait for more events when the channel is empty, and for DIR if it does not exist yet
+    #[arg(long)]
+    pub(super) follow: bool,
+
+    /// Append to FILE instead of printing, and reopen it when it has been rotated
+    #[arg(long, value_name = "FILE", group = "destination")]
+    pub(super) output: Option<PathBuf>,
+
+    /// Write each batch as a file in OUT, exactly once
+    #[arg(long, value_name = "OUT", group = "destination")]
+    pub(super) to_dir: Option<PathBuf>,
+
+    /// Give each batch to `sh -c CMD` as input: exit 0 accepts it, 65 rejects an event for good
+    #[arg(long, value_name = "CMD", group = "destination")]
+    pub(super) exec: Option<String>,
+
+    /// Count a command that runs longer than this, such as 30s, as failed
+    #[arg(long, value_name = "TIME", requires = "exec", value_parser = duration)]
+    pub(super) exec_timeout: Option<Duration>,
+
+    /// Move events that the command rejects to the channel in this directory, and go on
+    #[arg(long, value_name = "DIR", requires = "exec")]
+    pub(super) dead_letter: Option<PathBuf>,
+
+    /// How an event is printed
+    #[arg(long, value_enum, default_value_t)]
+    pub(super) format: Format,
+
+    /// Take up to N events in a transaction [default: transaction-capacity]
+    #[arg(long, value_name = "N")]
+    pub(super) batch: Option<NonZeroUsize>,
+}
+
+const AFTER_HELP: &str = "\
+A batch is removed only once a file has synced it, or a pipe's reader has read all of it.
+A reader such as `head` throws away some of what it reads: use -n, or `peek`, instead.
+
+Examples:
+  file-channel take spool -n 10
+  file-channel take spool --follow --output all.log
+  file-channel take spool --follow --to-dir archive
+  file-channel take spool --follow --exec 'curl -sSf --data-binary @- localhost:8080'
+  file-channel take spool --format jsonl | file-channel put other --format jsonl";
+
+impl Take {
+    pub(super) fn batch_events(&self, channel: &SharedChannel) -> usize {
+        self.batch.map_or(usize::MAX, NonZeroUsize::get).min(channel.transaction_capacity())
+    }
+}
