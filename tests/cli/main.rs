@@ -16,3 +16,4 @@ mod sinks;
 mod support;
 mod syncs;
 mod take;
+mod waits;

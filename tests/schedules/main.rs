@@ -9,6 +9,7 @@
 
 mod closing;
 mod group_commit;
+mod handover;
 mod nonblocking;
 mod rotation;
 mod waiting;

@@ -4,13 +4,13 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use file_channel::remote::{Server, SharedChannel, owner_stats};
-use file_channel::{Channel, Error, Event, FileChannel, Result, Transaction};
+use file_channel::{Error, Event, FileChannel, Result, Transaction};
 use rustix::process::{Pid, WaitOptions, waitpid};
 
 use crate::{held, put};
 
 /// Gives a child its copy of `handles`, and returns the parent's once the child has ended well.
-fn in_child<T>(handles: T, work: impl FnOnce(T)) -> T {
+pub fn in_child<T>(handles: T, work: impl FnOnce(T)) -> T {
     // SAFETY: the child runs only `work`, and ends without returning to the test harness.
     let pid = unsafe { libc::fork() };
     if pid == 0 {
@@ -25,7 +25,7 @@ fn in_child<T>(handles: T, work: impl FnOnce(T)) -> T {
     handles
 }
 
-fn assert_refused<T>(outcome: Result<T>) {
+pub fn assert_refused<T>(outcome: Result<T>) {
     assert!(matches!(outcome, Err(Error::Forked { .. })));
 }
 

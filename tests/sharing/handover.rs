@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use file_channel::remote::{Server, SharedChannel, owner_stats};
 use file_channel::sink::{DirectorySink, Driver, DriverOptions};
-use file_channel::{Channel, Error, Event, FileChannel, FileOptions, Take, Transaction};
+use file_channel::{Error, Event, FileChannel, FileOptions, Take, Transaction};
 
 use crate::{bodies, held, put, wait_until};
 

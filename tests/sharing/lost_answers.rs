@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use file_channel::remote::SharedChannel;
 use file_channel::sink::{DirectorySink, Driver, DriverOptions, Semantic};
-use file_channel::{Channel, Error, Event, Receipt, Result, Transaction};
+use file_channel::{Error, Event, Receipt, Result, Transaction};
 
 use crate::socket::{message, receive};
 use crate::{held, put, wait_until};

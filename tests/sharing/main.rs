@@ -5,7 +5,9 @@ mod forks;
 mod handover;
 mod lost_answers;
 mod moves;
+mod owned;
 mod socket;
+mod waits;
 
 use std::time::{Duration, Instant};
 

@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use file_channel::remote::{Server, SharedChannel, owner_stats};
-use file_channel::{Channel, Error, FileChannel};
+use file_channel::{Error, FileChannel};
 
 use crate::put;
 

@@ -6,7 +6,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 
 use file_channel::remote::{SharedChannel, owner_stats};
-use file_channel::{Channel, Error, Event, FileChannel, Transaction};
+use file_channel::{Error, Event, FileChannel, Transaction};
 
 use crate::{held, put, wait_until};
 
