@@ -14,6 +14,9 @@ use crate::output;
 use crate::signals;
 use crate::target::{self, Target};
 
+/// Nothing announces that Flume has started again, so a wait for room is left this often to look.
+const FLUME_CHECK_INTERVAL: Duration = Duration::from_secs(1);
+
 /// Copy the events that a Flume file channel holds into DIR, exactly once
 #[derive(Args)]
 #[command(after_help = AFTER_HELP, group = ArgGroup::new("from").required(true))]
@@ -108,7 +111,12 @@ fn store(
     let (mut refusal, mut backoff) = (None::<Error>, ROOM_RETRY);
     let time_left = |since: Instant| channel.keep_alive().saturating_sub(since.elapsed());
     while !stop.is_stopped() {
-        let wait = if refusal.is_some() { time_left(last_stored) } else { Duration::ZERO };
+        let wait = if refusal.is_some() {
+            time_left(last_stored).min(FLUME_CHECK_INTERVAL)
+        } else {
+            Duration::ZERO
+        };
+        let asked = Instant::now();
         let outcome = import.store_batch(&WithWait { channel, wait, stop });
         if advance(bar, &import.report()) {
             (last_stored, refusal, backoff) = (Instant::now(), None, ROOM_RETRY);
@@ -121,7 +129,8 @@ fn store(
                 if !std::mem::replace(&mut named_limit, true) {
                     console::note(format_args!("waiting for room: {full}"));
                 }
-                if refusal.replace(full).is_some() {
+                refusal = Some(full);
+                if asked.elapsed() < wait {
                     stop.sleep(backoff.next_pause().min(time_left(last_stored)));
                 }
             }
