@@ -43,6 +43,8 @@ pub struct SourceOptions {
     start: Start,
     batch_events: usize,
     stop: StopToken,
+    /// How often a `goes_on` closure is asked during a wait.
+    tick: Duration,
 }
 
 impl SourceOptions {
@@ -55,6 +57,7 @@ impl SourceOptions {
             start: Start::Earliest,
             batch_events: 10_000,
             stop: StopToken::new(),
+            tick: TICK,
         }
     }
 
@@ -76,7 +79,7 @@ impl SourceOptions {
     /// Lets `stop` end the source's pauses and its waits for records and for room, and with them a
     /// run or a drain. A request to a broker that is under way still has the topic's time-out.
     pub fn stop_on(self, stop: &StopToken) -> Self {
-        Self { stop: stop.clone(), ..self }
+        Self { stop: stop.clone(), tick: DISCOVERY_INTERVAL, ..self }
     }
 }
 
@@ -140,7 +143,7 @@ impl<C: Channel> KafkaSource<C> {
 
     /// Copies until `goes_on` is false, riding out outages and a full channel.
     pub fn run(&mut self, goes_on: impl FnMut(u64) -> bool) -> Result<u64> {
-        self.run_asking(TICK, goes_on)
+        self.run_asking(self.options.tick, goes_on)
     }
 
     /// Like [`run`](Self::run), until the token given to [`stop_on`](SourceOptions::stop_on) is

@@ -6,8 +6,6 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::channel::SharedChannel;
-use super::connection::unintelligible;
-use super::protocol::{Reply, Request};
 use crate::channel::Sealed;
 use crate::{Claim, DurableChannel, Event, Prepared, Receipt, Result};
 
@@ -29,11 +27,7 @@ impl DurableChannel for SharedChannel {
     }
 
     fn prepared_events(&self, xid: &str) -> Result<Vec<Event>> {
-        let request = Request::PreparedEvents { xid: xid.to_owned() };
-        match self.with_link(|link| link.ask(&request))? {
-            Reply::Events(events) => Ok(events),
-            _ => Err(unintelligible()),
-        }
+        self.prepared_events(xid)
     }
 
     fn commit_prepared(&self, xid: &str) -> Result<Receipt> {
@@ -45,15 +39,12 @@ impl DurableChannel for SharedChannel {
     }
 
     fn sync(&self) -> Result<()> {
-        match self.with_link(|link| link.ask(&Request::Sync))? {
-            Reply::Done => Ok(()),
-            _ => Err(unintelligible()),
-        }
+        self.sync()
     }
 
     fn claim(&self, name: &str) -> Result<Claim> {
         // A connection holds the name, so the claim serves one call or transaction at a time.
-        Ok(Claim::new(self.with_role(name)?, ()))
+        Ok(Claim::new(self.claim_name(name.to_owned())?, ()))
     }
 }
 

@@ -8,8 +8,6 @@ use super::{DriverChannel, DriverOptions, Fate, TwoPhaseCommitSink};
 use crate::wait::Deadline;
 use crate::{Error, Result};
 
-/// How often a driver that is idle or backing off asks a `goes_on` closure.
-const TICK: Duration = Duration::from_millis(100);
 /// How often the sink's `idle` runs when there is no closure to ask.
 const IDLE_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -69,14 +67,15 @@ impl<S: TwoPhaseCommitSink> Driver<S> {
     }
 
     /// Delivers, waiting for events and riding out outages, until `goes_on` is false. That is asked
-    /// between batches and at least ten times a second while waiting, with the count so far.
+    /// between batches and at least ten times a second while waiting, with the count so far. With a
+    /// [stop token](DriverOptions::stop_on), it is not asked while waiting.
     pub fn run(&mut self, goes_on: impl FnMut(u64) -> bool) -> Result<u64> {
         self.run_up_to(u64::MAX, goes_on)
     }
 
     /// Like [`run`](Self::run), and ends once `max_events` have left the channel.
     pub fn run_up_to(&mut self, max_events: u64, goes_on: impl FnMut(u64) -> bool) -> Result<u64> {
-        self.run_asking(max_events, Some(TICK), goes_on)
+        self.run_asking(max_events, self.protocol.options.tick, goes_on)
     }
 
     /// With a `tick`, no wait goes longer than that without asking `goes_on`.

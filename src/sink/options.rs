@@ -31,6 +31,8 @@ pub struct DriverOptions {
     pub(super) linger: Duration,
     pub(super) backoff: Backoff,
     pub(super) stop: StopToken,
+    /// How often a `goes_on` closure is asked during a wait. With a token, that is not needed.
+    pub(super) tick: Option<Duration>,
     pub(super) dead_letters: Option<Arc<dyn Channel>>,
 }
 
@@ -46,6 +48,7 @@ impl DriverOptions {
             linger: Duration::ZERO,
             backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(30)),
             stop: StopToken::new(),
+            tick: Some(Duration::from_millis(100)),
             dead_letters: None,
         }
     }
@@ -79,7 +82,7 @@ impl DriverOptions {
     /// Lets `stop` end the driver's waits and pauses at once, and with them a run or a drain. A
     /// batch that has been taken is still delivered, and no call to the sink is interrupted.
     pub fn stop_on(self, stop: &StopToken) -> Self {
-        Self { stop: stop.clone(), ..self }
+        Self { stop: stop.clone(), tick: None, ..self }
     }
 
     /// Where an event goes that the sink rejects for good, with the headers `dead-letter-reason`

@@ -165,7 +165,8 @@ async fn tasks_on_a_runtime_move_every_event_once() {
 
 #[test]
 fn nothing_is_acknowledged_behind_a_failed_rotation_in_the_same_group() {
-    for nth_sync in 0..3 {
+    let mut nth_sync = 0;
+    while nth_sync < 3 {
         let disk = SimDisk::new(1);
         let unsynced = options().set("sync", "1h").unwrap().max_file_size(8192).disk(disk.clone());
         let channel = unsynced.without_background_thread().open("/channel").unwrap();
@@ -173,18 +174,38 @@ fn nothing_is_acknowledged_behind_a_failed_rotation_in_the_same_group() {
         // A slow prepare holds the leader up, so that the next two puts form one group.
         disk.set_sync_time(Duration::from_millis(50));
         let steps = disk.counters().steps;
-        let outcome = thread::scope(|scope| {
+        let syncs = disk.counters().file_syncs;
+        let (outcome, was_in_time) = thread::scope(|scope| {
             scope.spawn(|| channel.begin().unwrap().prepare("slow"));
             eventually("the prepare's write", || disk.counters().steps > steps);
             let large = start(channel.put_async(Event::new(vec![0; 3000])));
             let small = start(channel.put_async(Event::new("small")));
             disk.inject(Fault::error(std::io::ErrorKind::Other).on(Op::Sync).after(nth_sync));
+            let was_in_time = disk.counters().file_syncs == syncs;
             let _ = block_on(large);
-            block_on(small)
+            (block_on(small), was_in_time)
         });
         disk.inject(None);
         disk.set_sync_time(Duration::ZERO);
         channel.reopen().unwrap();
         assert!(outcome.is_err() || drain(&channel).contains(&Event::new("small")));
+        nth_sync += u64::from(was_in_time);
+    }
+}
+
+#[test]
+fn a_cancelled_take_has_returned_its_events_by_the_time_that_it_is_dropped() {
+    let channel = options().disk(SimDisk::new(1)).open("/channel").unwrap();
+    put(&channel, &numbered(0..2));
+    for round in 0..3000 {
+        let mut future = Box::pin(channel.take_async(Take::events(1)));
+        let first_poll = future.as_mut().poll(&mut std::task::Context::from_waker(std::task::Waker::noop()));
+        if round % 3 == 0 {
+            while channel.stats().takes_in_flight == 0 {
+                thread::yield_now();
+            }
+        }
+        drop((future, first_poll));
+        assert_eq!(channel.begin().unwrap().take().unwrap(), numbered(0..1).pop());
     }
 }

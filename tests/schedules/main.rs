@@ -9,8 +9,11 @@
 
 mod closing;
 mod group_commit;
+mod handover;
+mod memory;
 mod nonblocking;
 mod rotation;
+mod stopping;
 mod waiting;
 
 use std::time::Duration;
