@@ -4,7 +4,7 @@
 //! Run it with `cargo run --example crash_test --features testing`.
 
 use file_channel::testing::SimDisk;
-use file_channel::{Channel, Event, FileChannel, Result, Take, Transaction};
+use file_channel::{Event, FileChannel, Result, Take, Transaction};
 
 const LINES: [&str; 6] = ["one", "two", "three", "four", "five", "six"];
 

@@ -9,7 +9,7 @@ use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use file_channel::{Channel, Event, FileChannel, Take, Transaction};
+use file_channel::{Event, FileChannel, Take, Transaction};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 

@@ -12,7 +12,7 @@
 use std::error::Error as StdError;
 
 use file_channel::sink::{Batch, Driver, DriverOptions, Fate, InDoubt, TwoPhaseCommitSink};
-use file_channel::{Bytes, Channel, Error, Event, FileChannel, Result};
+use file_channel::{Bytes, Error, Event, FileChannel, Result};
 use rusqlite::{Connection, ErrorCode, OptionalExtension};
 
 const SCHEMA: &str = "

@@ -20,8 +20,9 @@ use super::transaction::{OwnedSharedTransaction, SharedTransaction};
 use crate::nonblocking::Workers;
 use crate::thread_bound::ThreadBound;
 use crate::{
-    AsyncChannel, Backoff, BoxFuture, Channel, DurableChannel, Error, Event, FileChannel, FileOptions, Health,
-    Prepared, PutBatch, Receipt, Result, Settings, Stats, StopToken, Take, TakenBatch, Transaction,
+    AsyncChannel, Backoff, BoxFuture, Channel, DurableChannel, Error, Event, FileChannel,
+    FileOptions, Health, Prepared, PutBatch, Receipt, Result, Settings, Stats, StopToken, Take,
+    TakenBatch, Transaction,
 };
 
 /// How long `reopen_if_failed` gives an owner that cannot reopen to make way instead.

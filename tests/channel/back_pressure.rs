@@ -3,7 +3,7 @@ use std::thread;
 use std::time::Duration;
 
 use file_channel::testing::{Fault, Op, SimDisk};
-use file_channel::{Channel, Error, Event, Transaction, WhenFull};
+use file_channel::{Error, Event, Transaction, WhenFull};
 use tempfile::tempdir;
 
 use crate::{drain, eventually, numbered, options, put, take};

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use file_channel::testing::SimDisk;
-use file_channel::{Channel, Error, FileChannel, FileOptions, inspect};
+use file_channel::{Error, FileChannel, FileOptions, inspect};
 use tempfile::TempDir;
 
 use crate::{drain, numbered, options, put};

@@ -1,6 +1,6 @@
 use std::thread;
 
-use file_channel::{Channel, Error, Event, Transaction};
+use file_channel::{Error, Event, Transaction};
 use tempfile::tempdir;
 
 use crate::options;

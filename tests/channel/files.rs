@@ -2,7 +2,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use file_channel::testing::SimDisk;
-use file_channel::{Channel, Error, Event, FileChannel, FileHolder, Transaction};
+use file_channel::{Error, Event, FileChannel, FileHolder, Transaction};
 use tempfile::tempdir;
 
 use crate::{data_files, drain, eventually, file_names, numbered, options, put, take};

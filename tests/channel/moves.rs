@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use file_channel::{Channel, Error, FileChannel, Result, Transaction, inspect};
+use file_channel::{Error, FileChannel, Result, Transaction, inspect};
 
 use crate::{data_files, drain, numbered, options, put, take};
 

@@ -5,7 +5,7 @@ use std::thread::{self, Thread};
 use std::time::Duration;
 
 use file_channel::testing::{Fault, Op, SimDisk};
-use file_channel::{Channel, Error, Event, PutBatch, Take};
+use file_channel::{Error, Event, PutBatch, Take, Transaction};
 use tempfile::tempdir;
 
 use crate::{drain, eventually, numbered, options, put};
@@ -199,7 +199,8 @@ fn a_cancelled_take_has_returned_its_events_by_the_time_that_it_is_dropped() {
     put(&channel, &numbered(0..2));
     for round in 0..3000 {
         let mut future = Box::pin(channel.take_async(Take::events(1)));
-        let first_poll = future.as_mut().poll(&mut std::task::Context::from_waker(std::task::Waker::noop()));
+        let first_poll =
+            future.as_mut().poll(&mut std::task::Context::from_waker(std::task::Waker::noop()));
         if round % 3 == 0 {
             while channel.stats().takes_in_flight == 0 {
                 thread::yield_now();

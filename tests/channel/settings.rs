@@ -1,7 +1,7 @@
 use std::fs;
 use std::time::Duration;
 
-use file_channel::{Channel, Error, FileChannel};
+use file_channel::{Error, FileChannel};
 use tempfile::tempdir;
 
 use crate::{file_names, options};

@@ -1,6 +1,6 @@
 use std::thread;
 
-use file_channel::{Channel, Error, Event, FileChannel, Take, Transaction};
+use file_channel::{Error, Event, FileChannel, Take, Transaction};
 use tempfile::tempdir;
 
 use crate::{drain, numbered, options, put, take};

@@ -2,7 +2,7 @@ use std::thread;
 use std::time::Duration;
 
 use file_channel::testing::spawn_waiting;
-use file_channel::{Channel, Error, Event, Transaction};
+use file_channel::{Error, Event, Transaction};
 use tempfile::tempdir;
 
 use crate::{eventually, numbered, options, put};

@@ -12,7 +12,7 @@ use std::fs;
 use std::ops::{ControlFlow, Range};
 use std::path::Path;
 
-use file_channel::{Channel, Error, Event, FileChannel, FileOptions, Take, Transaction, inspect};
+use file_channel::{Error, Event, FileChannel, FileOptions, Take, Transaction, inspect};
 use tempfile::{TempDir, tempdir};
 
 fn events(numbers: Range<u64>) -> Vec<Event> {

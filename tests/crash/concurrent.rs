@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use file_channel::testing::SimDisk;
-use file_channel::{Channel, FileChannel, FileOptions, Take, Transaction};
+use file_channel::{FileChannel, FileOptions, Take, Transaction};
 
 use crate::actions::{Mix, event_size};
 use crate::harness::{Crash, Oracle, Trial};

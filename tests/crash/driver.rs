@@ -4,7 +4,7 @@ use std::mem;
 
 use file_channel::testing::{Disk, Fault, SimDisk};
 use file_channel::{
-    Channel, Error, Event, FileChannel, FileOptions, Health, Receipt, Result, Take, Transaction,
+    Error, Event, FileChannel, FileOptions, Health, Receipt, Result, Take, Transaction,
 };
 
 use crate::actions::{Action, End, Mix, PUTTERS, Restart, Then};

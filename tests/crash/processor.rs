@@ -7,7 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use file_channel::processor::Route;
 use file_channel::testing::SimDisk;
-use file_channel::{Channel, ChannelProcessor, Event, FileChannel, SyncPolicy, Take, Transaction};
+use file_channel::{ChannelProcessor, Event, FileChannel, SyncPolicy, Take, Transaction};
 
 use crate::harness::{Crash, Oracle, Trial};
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use fastrand::Rng;
 use file_channel::testing::SimDisk;
-use file_channel::{Bytes, Channel, Error, FileChannel, FileOptions, Take, Transaction, inspect};
+use file_channel::{Bytes, Error, FileChannel, FileOptions, Take, Transaction, inspect};
 
 use crate::actions::Packing;
 use crate::harness::{Crash, Oracle};

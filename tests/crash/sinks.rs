@@ -12,7 +12,7 @@ use file_channel::sink::{
     TwoPhaseCommitSink,
 };
 use file_channel::testing::{Disk, OpenMode, SimDisk};
-use file_channel::{Bytes, Channel, Error, Event, FileChannel, Result, Transaction, inspect};
+use file_channel::{Bytes, Error, Event, FileChannel, Result, Transaction, inspect};
 
 use crate::harness::{Crash, Oracle, Trial};
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use file_channel::testing::SimDisk;
-use file_channel::{Channel, Error, OnDamage, Take, Transaction};
+use file_channel::{Error, OnDamage, Take, Transaction};
 
 use crate::support::*;
 

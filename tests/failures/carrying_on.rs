@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use file_channel::testing::{Fault, Op, SimDisk};
-use file_channel::{Channel, Error, FileChannel, Health, Transaction};
+use file_channel::{Error, FileChannel, Health, Transaction};
 use tracing::{Dispatch, Metadata, Subscriber, span};
 
 use crate::support::*;

@@ -1,7 +1,7 @@
 //! One bad record that holds the rest hostage.
 
 use file_channel::testing::SimDisk;
-use file_channel::{Channel, Error, Health, OnDamage, inspect};
+use file_channel::{Error, Health, OnDamage, inspect};
 
 use crate::support::*;
 

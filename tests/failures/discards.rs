@@ -1,7 +1,7 @@
 //! An idle owner that keeps reading frames whose events are gone.
 
 use file_channel::testing::SimDisk;
-use file_channel::{Channel, FileChannel, OnDamage, WhenFull, inspect};
+use file_channel::{FileChannel, OnDamage, WhenFull, inspect};
 
 use crate::frames::*;
 use crate::support::*;

@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use file_channel::testing::{Fault, Loss, Op, SimDisk};
-use file_channel::{Channel, Error, FileChannel, Health, SyncPolicy};
+use file_channel::{Error, FileChannel, Health, SyncPolicy};
 
 use crate::support::*;
 

@@ -5,9 +5,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use file_channel::testing::SimDisk;
-use file_channel::{
-    Channel, Compression, Error, FileChannel, FileOptions, Take, Transaction, inspect,
-};
+use file_channel::{Compression, Error, FileChannel, FileOptions, Take, Transaction, inspect};
 
 use crate::support::*;
 

@@ -4,7 +4,7 @@ use std::ops::{ControlFlow, Range};
 use std::path::{Path, PathBuf};
 
 use file_channel::testing::SimDisk;
-use file_channel::{Channel, FileChannel, FileOptions, inspect};
+use file_channel::{FileChannel, FileOptions, inspect};
 
 use crate::support::*;
 

@@ -6,9 +6,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use file_channel::testing::{Fault, Loss, Op, SimDisk};
-use file_channel::{
-    Channel, Error, Event, FileChannel, FileHolder, Health, Take, Transaction, inspect,
-};
+use file_channel::{Error, Event, FileChannel, FileHolder, Health, Take, Transaction, inspect};
 
 use crate::support::*;
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use file_channel::testing::SimDisk;
-use file_channel::{Channel, Error, Event, FileOptions, OnDamage, Take, Transaction, inspect};
+use file_channel::{Error, Event, FileOptions, OnDamage, Take, Transaction, inspect};
 
 use crate::support::*;
 

@@ -1,7 +1,7 @@
 //! One bad sector on a frame's header that takes a whole transaction with it.
 
 use file_channel::testing::SimDisk;
-use file_channel::{Channel, OnDamage, Transaction, inspect};
+use file_channel::{OnDamage, Transaction, inspect};
 
 use crate::frames::*;
 use crate::support::*;

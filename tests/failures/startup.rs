@@ -4,7 +4,7 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 
 use file_channel::testing::{Fault, Loss, Op, SimDisk};
-use file_channel::{Channel, Error, inspect};
+use file_channel::{Error, inspect};
 
 use crate::support::*;
 

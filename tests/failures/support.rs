@@ -5,9 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use file_channel::testing::{SimDisk, Step};
-use file_channel::{
-    Channel, Error, Event, FileChannel, FileOptions, Receipt, Result, Take, Transaction,
-};
+use file_channel::{Error, Event, FileChannel, FileOptions, Receipt, Result, Take, Transaction};
 
 pub const DIR: &str = "/channel";
 pub const CHECKPOINT: &str = "/channel/checkpoint";

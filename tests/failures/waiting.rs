@@ -5,7 +5,7 @@ use std::thread;
 use std::time::Duration;
 
 use file_channel::testing::{SimDisk, spawn_waiting};
-use file_channel::{Channel, Error, FileChannel, Result, Transaction};
+use file_channel::{Error, FileChannel, Result, Transaction};
 
 use crate::support::*;
 

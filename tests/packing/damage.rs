@@ -3,7 +3,7 @@
 use std::fs;
 use std::ops::{ControlFlow, Range};
 
-use file_channel::{Channel, Error, OnDamage, inspect};
+use file_channel::{Error, OnDamage, inspect};
 
 use crate::support::*;
 

@@ -5,7 +5,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::Path;
 use std::process::Command;
 
-use file_channel::{Channel, Error, Event, FileChannel, Result, Transaction, inspect};
+use file_channel::{Error, Event, FileChannel, Result, Transaction, inspect};
 use rustix::process::{Resource, Rlimit, geteuid, setrlimit};
 
 use crate::{as_child, child_dir, options, scratch};

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 use std::sync::Barrier;
 
-use file_channel::{Channel, Event, Transaction};
+use file_channel::{Event, Transaction};
 
 use crate::{as_child, child_dir, options, scratch};
 

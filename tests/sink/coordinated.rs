@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use file_channel::sink::{CoordinatedDriver, DriverOptions};
-use file_channel::{Channel, Error, FileChannel};
+use file_channel::{Error, FileChannel};
 
 use crate::scripted::{Scripted, Stage};
 use crate::{numbered, open, put};

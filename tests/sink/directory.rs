@@ -2,7 +2,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use file_channel::sink::{CoordinatedDriver, DirectorySink, DriverOptions};
-use file_channel::{Channel, Error, FileChannel};
+use file_channel::{Error, FileChannel};
 use tempfile::tempdir;
 
 use crate::{numbered, open, put};

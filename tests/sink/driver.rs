@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use file_channel::sink::{Driver, DriverOptions, Semantic};
-use file_channel::{Channel, Error, Event, Take, Transaction};
+use file_channel::{Error, Event, Take, Transaction};
 
 use crate::scripted::Scripted;
 use crate::scripted::Stage::{self, AfterCommit, Commit, PreCommit, Recover, Write};

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use file_channel::inspect::{self, Isolation};
-use file_channel::{Channel, Error, Event, FileChannel, FileHolder, Take, Transaction};
+use file_channel::{Error, Event, FileChannel, FileHolder, Take, Transaction};
 
 use crate::{numbered, open, put};
 

@@ -196,7 +196,8 @@ impl Sink {
         });
         let stop = signals::stop_token()?;
         let outcome = with_dead_letters(&channel, dead_letter.as_deref(), &stop, |dead_letters| {
-            let options = dead_letters.into_iter().fold(options.stop_on(&stop), DriverOptions::dead_letters);
+            let options =
+                dead_letters.into_iter().fold(options.stop_on(&stop), DriverOptions::dead_letters);
             let mut driver = Driver::new(&channel, KafkaSink::new(topic, id), options)?;
             supervise(&stop, |goes_on| match connection.follow {
                 true => driver.run(goes_on),
