@@ -46,3 +46,12 @@ fn only_a_command_that_leaves_input_unread_is_warned_of() {
         }
     }
 }
+
+#[test]
+fn a_blank_command_is_refused_and_takes_nothing() {
+    let scratch = Scratch::holding("one\n");
+    for blank in ["", "\t\n"] {
+        scratch.run(&format!("take ch --exec {blank}")).exits(2, &["give a command"]);
+        assert_eq!(scratch.held(), "one\n");
+    }
+}

@@ -35,7 +35,7 @@ pub struct Take {
     pub(super) to_dir: Option<PathBuf>,
 
     /// Give each batch to `sh -c CMD` as input: exit 0 accepts it, 65 rejects an event for good
-    #[arg(long, value_name = "CMD", group = "destination")]
+    #[arg(long, value_name = "CMD", group = "destination", value_parser = command)]
     pub(super) exec: Option<String>,
 
     /// Count a command that runs longer than this, such as 30s, as failed
@@ -69,5 +69,13 @@ Examples:
 impl Take {
     pub(super) fn batch_events(&self, channel: &SharedChannel) -> usize {
         self.batch.map_or(usize::MAX, NonZeroUsize::get).min(channel.transaction_capacity())
+    }
+}
+
+/// `sh -c ''` exits 0, so an unset variable in `--exec "$SHIP"` would discard every event.
+fn command(text: &str) -> Result<String, &'static str> {
+    match text.trim() {
+        "" => Err("give a command to run. To discard events, use `file-channel drop`"),
+        _ => Ok(text.to_owned()),
     }
 }
