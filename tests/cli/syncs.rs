@@ -92,6 +92,7 @@ fn after_a_failed_sync_nothing_more_is_acknowledged_and_the_next_run_recovers() 
     let fault = "-e inject=fdatasync:error=EIO:when=12";
     let (put, steps) = trace(&scratch, fault, "put ch input --batch 2 --ack");
     let acked = put.exits(1, &["Input/output error", "may or may not"]).last_ack();
+    put.exits(1, &[&format!("stored at least {acked} events")]);
     assert!((2..24).contains(&acked), "{acked}");
     let failure = steps.iter().position(|step| step.succeeded == Some(false)).unwrap();
     assert!(!steps[failure..].iter().any(|step| step.arguments.starts_with("1<")));
@@ -129,4 +130,15 @@ fn a_failed_sync_of_the_output_keeps_the_batch_and_ends_take() {
     take.exits(1, &["Input/output error", "stays in the channel"]);
     assert_eq!(scratch.read("out"), log_lines(0..3));
     assert_eq!(scratch.held(), log_lines(0..30));
+}
+
+#[test]
+fn a_take_whose_commit_is_unknown_claims_neither_outcome() {
+    for destination in ["--output out", "--exec cat"] {
+        let scratch = Scratch::holding(log_lines(0..30));
+        let fault = "-P ch/log-00000001 -e inject=fdatasync:error=EIO:when=8+";
+        let (take, _) = trace(&scratch, fault, &format!("take ch --batch 1 {destination}"));
+        take.exits(1, &["may or may not", "This run took at least"]);
+        assert!(!take.stderr.contains("stays in the channel"), "{}", take.stderr);
+    }
 }

@@ -6,6 +6,8 @@ use std::process::ExitCode;
 
 use file_channel::Error;
 
+use crate::console::counted;
+
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -21,11 +23,13 @@ pub enum Exit {
 pub struct Failure {
     exit: Exit,
     message: String,
+    /// A commit failed, but may count all the same.
+    in_doubt: bool,
 }
 
 impl Failure {
     pub fn new(exit: Exit, message: impl Display) -> Self {
-        Self { exit, message: message.to_string() }
+        Self { exit, message: message.to_string(), in_doubt: false }
     }
 
     pub fn bad_input(message: impl Display) -> Self {
@@ -39,12 +43,18 @@ impl Failure {
 
     /// Says where in the input it happened.
     pub fn at(self, place: impl Display) -> Self {
-        Self::new(self.exit, format_args!("{place}: {self}"))
+        Self { message: format!("{place}: {self}"), ..self }
     }
 
     /// Adds a sentence on the state that things were left in.
     pub fn leaving(self, state: impl Display) -> Self {
-        Self::new(self.exit, format_args!("{self}. {state}"))
+        Self { message: format!("{self}. {state}"), ..self }
+    }
+
+    /// Adds how many events the run `did` something to, such as "stored".
+    pub fn after(self, did: &str, events: u64) -> Self {
+        let bound = if self.in_doubt { "at least " } else { "" };
+        self.leaving(format_args!("This run {did} {bound}{}", counted(events, "event")))
     }
 
     pub fn exit_code(&self) -> ExitCode {
@@ -80,6 +90,6 @@ impl From<Error> for Failure {
             }
             _ => Exit::Other,
         };
-        Self::new(exit, error)
+        Self { in_doubt: matches!(error, Error::CommitUnknown { .. }), ..Self::new(exit, error) }
     }
 }

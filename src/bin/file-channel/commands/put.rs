@@ -11,7 +11,7 @@ use file_channel::remote::SharedChannel;
 use file_channel::{Bytes, Error, Event, StopToken, Transaction};
 use indicatif::ProgressBar;
 
-use crate::console::{self, counted};
+use crate::console;
 use crate::failure::{Exit, Failure, Result};
 use crate::format::Format;
 use crate::input::{Batch, Batches, Bookmarks, Resume, Rules, Source};
@@ -101,9 +101,9 @@ impl Put {
         };
         let outcome = store.store_all(&batches);
         progress.finish_and_clear();
-        outcome.and(target::close(&channel, &store.stop)).map_err(|failure| {
-            failure.leaving(format_args!("This run stored {}", counted(store.stored, "event")))
-        })
+        outcome
+            .and(target::close(&channel, &store.stop))
+            .map_err(|failure| failure.after("stored", store.stored))
     }
 
     fn rules(&self, channel: &SharedChannel) -> Rules {

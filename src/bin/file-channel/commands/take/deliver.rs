@@ -113,6 +113,7 @@ fn explain(outcome: Result<u64, Error>) -> Result<()> {
         Err(error @ Error::Rejected { .. }) => Err(Failure::from(error).leaving(
             "It is at the head of the channel: see --dead-letter and `file-channel drop`",
         )),
+        Err(error @ Error::CommitUnknown { .. }) => Err(error.into()),
         Err(error) => Err(Failure::from(error).leaving("The batch stays in the channel")),
     }
 }

@@ -7,7 +7,7 @@ use crate::failure::{Failure, Result};
 
 /// Adds to a failure how far the run had come.
 pub fn after_taking(count: u64) -> impl FnOnce(Failure) -> Failure {
-    move |failure| failure.leaving(format_args!("This run took {}", counted(count, "event")))
+    move |failure| failure.after("took", count)
 }
 
 /// Leaves out those that this run's own `driver` is about to decide.
