@@ -47,3 +47,28 @@ fn reports_escape_names_but_json_keeps_their_meaning_and_events_their_bytes() {
     assert_eq!(json["cursors"][HOSTILE]["value"], HOSTILE);
     assert_eq!(scratch.run(&format!("peek {HOSTILE}")).ok(), format!("{HOSTILE}\n"));
 }
+
+#[test]
+fn drop_names_the_takes_that_keep_events_from_it() {
+    let scratch = Scratch::holding("one\ntwo\n");
+    let channel = scratch.open();
+    let mut tx = channel.begin().unwrap();
+    file_channel::Transaction::take_batch(&mut tx, file_channel::Take::events(2)).unwrap();
+    tx.prepare("held").unwrap();
+    channel.close().unwrap();
+    for words in ["drop ch -n 1", "drop ch -n 1 --apply"] {
+        scratch.run(words).exits(0, &["prepared takes hold 2 events"]);
+    }
+}
+
+#[test]
+fn drop_escapes_a_line_end_in_the_name_of_a_damaged_file() {
+    let (scratch, file) = (Scratch::new(), "a\nb/log-00000001");
+    scratch.feed("put a\nb", "the event\n").quiet();
+    let mut bytes = std::fs::read(scratch.path(file)).unwrap();
+    let body = bytes.windows(9).position(|window| window == b"the event").unwrap();
+    bytes[body] ^= 1;
+    scratch.write(file, bytes);
+    let preview = scratch.run("drop a\nb -n 1").ok();
+    assert!(preview.contains("a\\u000ab/log-00000001 is damaged"), "{preview}");
+}

@@ -2,10 +2,10 @@ use clap::{ArgGroup, Args};
 use file_channel::{Bytes, Transaction, inspect};
 
 use super::common::UNCHANGED;
-use crate::console::{counted, excerpt};
+use crate::console::{self, counted, excerpt};
 use crate::failure::{Failure, Result};
-use crate::output;
 use crate::target::Target;
+use crate::{output, printable};
 
 /// How many of the events that would go are shown.
 const SHOWN_EVENTS: u64 = 5;
@@ -50,12 +50,19 @@ impl Drop {
 
     fn show_events(&self, count: u64) -> Result<String> {
         let (dir, options) = (&self.target.dir, self.target.options()?);
-        let available = inspect::status(dir, &options)?.stats.available;
+        let stats = inspect::status(dir, &options)?.stats;
+        let available = stats.available;
+        if count > available {
+            note_held(stats.events.saturating_sub(available));
+        }
         let count = count.min(available);
         let mut report = format!("would drop {} of {available}\n", counted(count, "event"));
         for event in inspect::peek(dir, &options)?.take(count.min(SHOWN_EVENTS) as usize) {
             // Damage at the head is a likely reason for dropping, so it does not stop the preview.
-            let shown = event.map_or_else(|error| error.to_string(), |event| excerpt(event.body()));
+            let shown = event.map_or_else(
+                |error| printable::line(&error.to_string()).to_string(),
+                |event| excerpt(event.body()),
+            );
             report += &format!("  {shown}\n");
         }
         if count > SHOWN_EVENTS {
@@ -67,6 +74,10 @@ impl Drop {
     fn drop_events(&self, count: u64) -> Result<String> {
         let channel = self.target.open()?;
         let dropped = channel.drop_oldest(count)?;
+        if dropped < count {
+            let stats = channel.stats();
+            note_held(stats.events.saturating_sub(stats.available));
+        }
         channel.close()?;
         Ok(format!("dropped {}\n", counted(dropped, "event")))
     }
@@ -88,6 +99,16 @@ impl Drop {
         tx.commit()?;
         channel.close()?;
         Ok(format!("dropped {cursor}\n"))
+    }
+}
+
+/// Says why fewer events go than were asked for, though the channel is not empty.
+fn note_held(events: u64) {
+    if events > 0 {
+        console::note(format_args!(
+            "open or prepared takes hold {}, which cannot be dropped: see `file-channel status`",
+            counted(events, "event")
+        ));
     }
 }
 
