@@ -59,3 +59,23 @@ fn a_path_cannot_add_a_line_to_a_report() {
         );
     }
 }
+
+#[test]
+fn commands_that_wait_without_end_fail_once_their_channel_is_deleted() {
+    let scratch = Scratch::holding("one\n");
+    let serve = scratch.start("serve ch");
+    serve.wait_for_note("serving");
+    let mut take = scratch.start("take ch --follow");
+    assert_eq!(take.read_line(), "one\n");
+    crate::support::wait_until("the take's commit", || scratch.status()["events"] == 0);
+    std::fs::remove_dir_all(scratch.path("ch")).unwrap();
+    serve.finish().exits(1, &["was deleted"]);
+    assert_ne!(take.finish().code, Some(0));
+
+    scratch.feed("put ch", "two\n").ok();
+    let mut owner = scratch.start("take ch --follow");
+    assert_eq!(owner.read_line(), "two\n");
+    crate::support::wait_until("the take's commit", || scratch.status()["events"] == 0);
+    std::fs::remove_dir_all(scratch.path("ch")).unwrap();
+    owner.finish().exits(1, &["was deleted"]);
+}

@@ -1,7 +1,10 @@
 //! The arguments that name a channel and its settings.
 
+use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Once;
+use std::thread;
 use std::time::Duration;
 
 use clap::{Args, ValueHint};
@@ -9,11 +12,14 @@ use file_channel::remote::SharedChannel;
 use file_channel::{FileChannel, FileOptions, StopToken};
 
 use crate::console;
-use crate::failure::Result;
+use crate::failure::{Exit, Failure, Result};
 use crate::signals;
 
 /// How long after a signal an owner still waits for other processes' transactions.
 const LINGER: Duration = Duration::from_secs(15);
+
+/// How often a command that waits without end checks that its directory still exists.
+const DELETION_CHECK: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 pub struct Target {
@@ -72,6 +78,42 @@ pub fn with_dead_letters(
     };
     let channel = join(dir, &options)?;
     work(Some(&channel)).and(close(&channel, stop))
+}
+
+/// Runs `work`, but stops it and fails if `dir` is deleted. No event can arrive after that, so a
+/// command that went on waiting would look healthy while a new channel at the same path filled up.
+pub fn until_deleted(
+    dir: &Path,
+    stop: &StopToken,
+    work: impl FnOnce() -> Result<()>,
+) -> Result<()> {
+    // A handle follows a rename, which is no reason to stop.
+    let Ok(handle) = File::open(dir) else { return work() };
+    let is_deleted = move || handle.metadata().is_ok_and(|metadata| metadata.nlink() == 0);
+    let (finished, deleted) = (StopToken::new(), StopToken::new());
+    let watch = {
+        let (finished, deleted, stop) = (finished.clone(), deleted.clone(), stop.clone());
+        move || {
+            while !finished.is_stopped() {
+                if is_deleted() {
+                    deleted.stop();
+                    return stop.stop();
+                }
+                finished.sleep(DELETION_CHECK);
+            }
+        }
+    };
+    thread::Builder::new().spawn(watch).map_err(|cause| Failure::io("start", "a thread", cause))?;
+    let outcome = work();
+    finished.stop();
+    if deleted.is_stopped() {
+        let advice = "run the command again to use the channel that is there now";
+        return Err(Failure::new(
+            Exit::Other,
+            format_args!("{} was deleted: {advice}", dir.display()),
+        ));
+    }
+    outcome
 }
 
 /// If this process is the owner, the others' open transactions finish first.

@@ -7,7 +7,7 @@ use file_channel::{Backoff, Error, FileChannel, StopToken};
 use crate::console;
 use crate::failure::{Exit, Failure, Result};
 use crate::signals;
-use crate::target::{Target, wait_for_clients};
+use crate::target::{Target, until_deleted, wait_for_clients};
 
 /// Own the channel for other commands, creating it if need be
 #[derive(Args)]
@@ -33,9 +33,13 @@ impl Serve {
     pub fn run(self) -> Result<()> {
         let stop = signals::stop_token()?;
         let Some(channel) = self.open(&stop)? else { return Ok(()) };
-        let server = Server::start(&channel)?;
+        until_deleted(channel.dir(), &stop, || self.serve(&channel, &stop))
+    }
+
+    fn serve(&self, channel: &FileChannel, stop: &StopToken) -> Result<()> {
+        let server = Server::start(channel)?;
         console::note(format_args!("serving {}", self.target.dir.display()));
-        while server.wait_for_failure(&stop) {
+        while server.wait_for_failure(stop) {
             match channel.reopen_if_failed() {
                 Ok(true) => console::warn("reopened the channel after a failed write or sync"),
                 Ok(false) => {}
@@ -46,7 +50,7 @@ impl Serve {
                 }
             }
         }
-        server.stop(wait_for_clients(&stop));
+        server.stop(wait_for_clients(stop));
         Ok(channel.close()?)
     }
 

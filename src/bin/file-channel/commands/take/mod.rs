@@ -21,11 +21,13 @@ pub fn run(args: &Take) -> Result<()> {
     let channel = signals::exit_on_signals_during(|| {
         if args.follow { open_when_created(args) } else { args.target.open() }
     })?;
-    let outcome = match (&args.exec, &args.to_dir) {
+    let take = || match (&args.exec, &args.to_dir) {
         (Some(command), _) => deliver::run_command(args, &channel, command, &stop),
         (_, Some(out)) => deliver::fill_directory(args, &channel, out, &stop),
         (None, None) => print::print(args, &channel, &stop),
     };
+    let outcome =
+        if args.follow { target::until_deleted(channel.dir(), &stop, take) } else { take() };
     outcome.and(target::close(&channel, &stop))
 }
 
