@@ -4,7 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{self, AtFlags, Mode, OFlags, Stat};
+use rustix::fs::{self, AtFlags, FileType, FlockOperation, Mode, OFlags, Stat};
 use rustix::net::SocketAddrUnix;
 
 pub(super) const SOCKET: &str = "socket";
@@ -29,6 +29,19 @@ impl Directory {
     /// Whatever has the socket's name.
     pub fn socket(&self) -> io::Result<Stat> {
         Ok(fs::statat(self, SOCKET, AtFlags::SYMLINK_NOFOLLOW)?)
+    }
+
+    /// Whether the socket is a link, as in a copy made by `cp -al`, and may lead to another
+    /// directory's owner.
+    pub fn has_linked_socket(&self) -> bool {
+        let is_symlink = |file: &Stat| FileType::from_raw_mode(file.st_mode) == FileType::Symlink;
+        self.socket().is_ok_and(|file| file.st_nlink > 1 || is_symlink(&file))
+    }
+
+    pub fn has_no_owner(&self) -> bool {
+        let is_free = fs::flock(self, FlockOperation::NonBlockingLockShared).is_ok();
+        let _ = fs::flock(self, FlockOperation::Unlock);
+        is_free
     }
 
     /// An address holds about 100 bytes. A longer path, or one that no longer leads here, is

@@ -192,8 +192,18 @@ impl Membership {
             Some(directory) => Arc::clone(directory),
             None => Arc::new(Directory::open(self.dir()).map_err(|_| RequestError::NotDone)?),
         };
-        Connection::open(&directory, self.dir(), ANSWER_TIMEOUT)
-            .inspect(|_| drop(self.directory.set(directory)))
+        // A copy has its original's id, so only the lock and the pid tell whose a linked socket is.
+        let is_linked = self.directory.get().is_none() && directory.has_linked_socket();
+        if is_linked && directory.has_no_owner() {
+            return Err(RequestError::NotDone);
+        }
+        let (connection, welcome) = Connection::open(&directory, self.dir(), ANSWER_TIMEOUT)?;
+        let owner = || crate::log::files::directory::owner_pid(&*self.own_plan.disk, self.dir());
+        if is_linked && owner().is_some_and(|pid| pid != welcome.pid) {
+            return Err(RequestError::NotDone);
+        }
+        let _ = self.directory.set(directory);
+        Ok((connection, welcome))
     }
 
     fn adopt_settings(&self, welcome: &Welcome) -> Result<()> {

@@ -328,3 +328,18 @@ fn a_run_of_a_command_goes_on_when_another_is_first_at_the_next_owner() {
     late.finish().ok();
     assert_eq!((scratch.read("early"), scratch.held()), ("a\nb\nc\nd\n".into(), "e\n".into()));
 }
+
+#[test]
+fn a_linked_copy_of_a_served_channel_does_not_reach_its_original() {
+    for links in ["-al", "-as"] {
+        let scratch = Scratch::holding("one\ntwo\n");
+        let serve = scratch.start("serve ch");
+        serve.wait_for_note("serving");
+        let mut copy = scratch.program("cp", links);
+        assert!(copy.arg(scratch.path("ch")).arg("copy").status().unwrap().success());
+        // The original's clients still find its owner.
+        scratch.run("put ch").quiet();
+        assert_eq!(scratch.run("take copy").ok(), "one\ntwo\n");
+        assert_eq!(scratch.run("take ch").quiet(), "one\ntwo\n", "after cp {links}");
+    }
+}
