@@ -97,8 +97,11 @@ fn follow_waits_for_the_channel_without_creating_it() {
     let take = scratch.start("take ch --follow -n 2");
     take.wait_for_note("waiting for a channel");
     assert!(!scratch.path("ch").exists());
-    scratch.feed("put ch", "a\nb\nc\n").quiet();
+    // As the owner, `put` may wait for the take, and that for its output to be read.
+    scratch.write("input", "a\nb\nc\n");
+    let put = scratch.start("put ch input");
     assert_eq!(take.finish().ok(), "a\nb\n");
+    put.finish().ok();
 }
 
 #[test]
