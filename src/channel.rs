@@ -185,6 +185,15 @@ pub trait Transaction {
     /// Adds all of these events or none, waiting up to `keep-alive` for room.
     fn put_batch(&mut self, events: &[Event]) -> Result<()>;
 
+    /// Adds events that no reader gets until `delay` after the commit. They are durable at once.
+    ///
+    /// It also waits for room under `max-deferred`. Such a transaction cannot be prepared. A channel
+    /// that is not durable gives [`Error::Unsupported`].
+    fn put_delayed(&mut self, _events: &[Event], _delay: Duration) -> Result<()> {
+        let reason = "this channel cannot delay events: use a file channel".to_owned();
+        Err(Error::Unsupported { reason })
+    }
+
     /// Takes the oldest available event, or gives `None` at once if there is none.
     fn take(&mut self) -> Result<Option<Event>> {
         Ok(self.take_batch(Take::events(1))?.pop())

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 
@@ -29,13 +30,16 @@ pub struct Event {
     /// Most events have none, and `None` costs nothing to clone or drop.
     headers: Option<Bytes>,
     id: Option<u64>,
+    /// Milliseconds since 1970, or 0 if that is not known.
+    committed_ms: u64,
+    attempts: u32,
 }
 
 impl Event {
     /// An event with this body and no headers.
     #[inline]
     pub fn new(body: impl Into<Bytes>) -> Self {
-        Self { body: body.into(), headers: None, id: None }
+        Self { body: body.into(), headers: None, id: None, committed_ms: 0, attempts: 0 }
     }
 
     /// Sets a header, replacing any of the same name.
@@ -110,11 +114,31 @@ impl Event {
         self.id
     }
 
+    /// When its put committed, if it came out of a file channel.
+    pub fn committed_at(&self) -> Option<SystemTime> {
+        let since_1970 = Some(Duration::from_millis(self.committed_ms)).filter(|it| !it.is_zero());
+        SystemTime::UNIX_EPOCH.checked_add(since_1970?)
+    }
+
+    /// How often the reader that it came from had [received](crate::Reader::receive) it before.
+    pub fn attempts(&self) -> u32 {
+        self.attempts
+    }
+
     /// The bytes that count against limits: the body, the headers' names and values, and the
     /// length stored before each name and value (one byte for a text under 128 bytes).
     #[inline]
     pub fn size(&self) -> u64 {
         (self.body.len() + self.encoded_headers().len()) as u64
+    }
+
+    pub(crate) fn committed_ms(&self) -> u64 {
+        self.committed_ms
+    }
+
+    #[inline]
+    pub(crate) fn with_history(self, committed_ms: u64, attempts: u32) -> Self {
+        Self { committed_ms, attempts, ..self }
     }
 
     pub(crate) fn without_id(self) -> Self {
@@ -134,7 +158,7 @@ impl Event {
             reader.text()?;
             reader.text()?;
         }
-        Some(Self { body, headers, id: Some(id) })
+        Some(Self { body, headers, id: Some(id), committed_ms: 0, attempts: 0 })
     }
 }
 

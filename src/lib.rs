@@ -29,8 +29,11 @@
 //! looks into a directory or repairs it. Warnings go to [`tracing`].
 
 mod channel;
+mod clock;
+mod consumer;
 mod cursor;
 mod damage;
+mod dead_letter_channel;
 mod disk;
 mod error;
 mod event;
@@ -50,6 +53,7 @@ mod prepared;
 pub mod processor;
 mod random;
 pub mod remote;
+mod seek;
 mod settings;
 pub mod sink;
 mod spillable;
@@ -64,18 +68,24 @@ mod wire;
 pub use bytes::Bytes;
 
 pub use channel::{Channel, Claim, DurableChannel, Receipt, Take, Transaction};
+pub use consumer::{Deliveries, Delivery, Reader, Settlement};
+#[cfg(feature = "serde")]
+pub use consumer::{Typed, Unparsed};
 pub use cursor::RESERVED_CURSOR_PREFIX;
 pub use damage::{Damage, Recovery, TornTail};
 pub use error::{Error, ErrorKind, Limit, Result};
 pub use event::Event;
-pub use file::{FileBackedTransaction, FileChannel, FileOptions, OwnedTransaction};
+pub use file::{
+    FileBackedTransaction, FileChannel, FileOptions, OwnedTransaction, Stage, StageInput,
+};
 pub use memory::{MemoryChannel, MemoryOptions};
 pub use nonblocking::{AsyncChannel, BoxFuture, PutBatch, TakenBatch};
 pub use prepared::Prepared;
 pub use processor::ChannelProcessor;
-pub use settings::{Compression, OnDamage, Settings, SyncPolicy, WhenFull};
+pub use seek::Seek;
+pub use settings::{Compression, DEFAULT_READER, OnDamage, Settings, SyncPolicy, WhenFull};
 pub use spillable::{SpillableMemoryChannel, SpillableOptions};
-pub use stats::{FileHolder, FileStats, Health, Stats, Totals};
+pub use stats::{FileHolder, FileStats, Health, ReaderStats, Stats, Totals};
 pub use wait::{Backoff, OnStop, StopToken};
 
 #[cfg(doctest)]

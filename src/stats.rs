@@ -1,5 +1,6 @@
 //! What a channel holds, and what it has done since it was opened.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -38,9 +39,46 @@ pub struct Stats {
     pub health: Health,
     /// What only a channel with files has.
     pub file: Option<FileStats>,
+    /// Events that passed `max-age` before every reader had finished them.
+    pub expired: u64,
+    /// Events that every reader has finished, and that are kept for a seek. They are not in `events`.
+    pub retained: u64,
+    /// Each reader of a file channel, by name.
+    pub readers: BTreeMap<String, ReaderStats>,
+}
+
+/// Where one reader of a file channel stands.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
+#[non_exhaustive]
+pub struct ReaderStats {
+    /// Events that it has not finished.
+    pub events: u64,
+    /// Those of them that a take could have now.
+    pub available: u64,
+    /// Those of them in open and prepared takes, and in deliveries.
+    pub takes_in_flight: u64,
+    /// Those of them that were delayed or are being retried, whether or not they are due.
+    pub deferred: u64,
+    /// Events that it lost to a drop or to damage, over its whole life.
+    pub dropped: u64,
+    /// The time since the oldest event that it has not finished was committed.
+    pub oldest_event_age: Option<Duration>,
 }
 
 impl Stats {
+    /// With the gauges of the reader `name` in place of the channel's.
+    pub(crate) fn for_reader(mut self, name: &str) -> Self {
+        let own = self.readers.get(name).cloned().unwrap_or_default();
+        self.file.iter_mut().for_each(|file| file.oldest_event_age = own.oldest_event_age);
+        Self {
+            events: own.events,
+            available: own.available,
+            takes_in_flight: own.takes_in_flight,
+            ..self
+        }
+    }
+
     /// How much of `capacity` is used, where 1 is full. `None` without a capacity.
     pub fn fill(&self) -> Option<f64> {
         self.capacity.map(|capacity| (self.events + self.puts_in_flight) as f64 / capacity as f64)
@@ -120,6 +158,8 @@ pub enum FileHolder {
     OpenPut,
     /// It holds events of the prepared transaction with this xid.
     Prepared(String),
+    /// It holds only events that are retained for a seek.
+    Retention,
     /// It is being written, or names the directories of the files that are.
     Writer,
 }
@@ -135,6 +175,8 @@ pub struct Totals {
     pub skipped: u64,
     /// Damaged, and removed by a repair.
     pub repaired: u64,
+    /// Older than `max-age`.
+    pub expired: u64,
 }
 
 /// A path that is not UTF-8 would otherwise fail the whole of [`Stats`].

@@ -54,6 +54,10 @@ macro_rules! forward_transaction {
                 self.inner.put_batch(events)
             }
 
+            fn put_delayed(&mut self, events: &[$crate::Event], delay: std::time::Duration) -> $crate::Result<()> {
+                self.inner.put_delayed(events, delay)
+            }
+
             fn take_batch(&mut self, take: $crate::Take) -> $crate::Result<Vec<$crate::Event>> {
                 self.inner.take_batch(take)
             }

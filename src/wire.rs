@@ -10,6 +10,24 @@ pub(crate) trait ByteWriter {
     fn varint(&mut self, value: u64);
     fn bytes(&mut self, value: &[u8]);
 
+    /// Zigzag: twice the value, or for a negative one twice its magnitude less 1.
+    fn signed(&mut self, value: i64) {
+        self.varint(((value << 1) ^ (value >> 63)) as u64);
+    }
+
+    /// What `write` gives, as bytes, so that a reader can step over what it does not know.
+    fn nested(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        let mut fields = Vec::new();
+        write(&mut fields);
+        self.bytes(&fields);
+    }
+
+    /// A tag below 128, then [`nested`](Self::nested) fields.
+    fn tagged(&mut self, tag: u8, write: impl FnOnce(&mut Vec<u8>)) {
+        self.varint(tag.into());
+        self.nested(write);
+    }
+
     /// A count, then each item.
     fn list<T>(
         &mut self,
@@ -91,6 +109,10 @@ impl<'a> ByteReader<'a> {
             }
         }
         None
+    }
+
+    pub fn signed(&mut self) -> Option<i64> {
+        self.varint().map(|value| (value >> 1) as i64 ^ -((value & 1) as i64))
     }
 
     /// A varint no greater than `max`, which keeps later arithmetic from overflowing.

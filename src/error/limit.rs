@@ -1,5 +1,6 @@
 //! The limits that errors name, and the advice that goes with each.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 /// A limit, by the name of its setting.
@@ -26,14 +27,30 @@ pub(crate) struct Holders {
     pub open_takes: bool,
     pub open_puts: bool,
     pub prepared: bool,
+    /// The reader that is furthest behind, if there are several.
+    pub slowest_reader: Option<&'static str>,
 }
 
 impl Holders {
-    pub const NONE: Self = Self { open_takes: false, open_puts: false, prepared: false };
+    pub const NONE: Self =
+        Self { open_takes: false, open_puts: false, prepared: false, slowest_reader: None };
+
+    /// A [`Limit`] is `Copy`, so each name is kept for good. Past 4,096 of them, none is given.
+    pub fn with_slowest_reader(self, name: &str) -> Self {
+        static NAMES: parking_lot::Mutex<BTreeSet<&str>> = parking_lot::Mutex::new(BTreeSet::new());
+        let mut names = NAMES.lock();
+        if names.len() < 4096 && !names.contains(name) {
+            names.insert(name.to_owned().leak());
+        }
+        Self { slowest_reader: names.get(name).copied(), ..self }
+    }
 }
 
 impl fmt::Display for Holders {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(name) = self.slowest_reader {
+            write!(f, "the reader {name:?} is furthest behind; ")?;
+        }
         let kinds = [
             (self.open_takes, "open takes hold its events: commit them"),
             (self.open_puts, "open puts hold its room: commit them or roll them back"),

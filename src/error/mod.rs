@@ -85,6 +85,35 @@ pub enum Error {
         xid: String,
     },
 
+    /// The channel has no reader of this name.
+    #[display("the channel has no reader {name:?}: its readers are {readers:?}")]
+    UnknownReader {
+        /// The name that was asked for.
+        name: String,
+        /// The readers that it has.
+        readers: Vec<String>,
+    },
+
+    /// A reader cannot be moved or removed while it has events in takes or deliveries.
+    #[display(
+        "the reader {name:?} has events in open or prepared takes: \
+         stop its consumers, resolve what `file-channel status` lists, and try again"
+    )]
+    ReaderInUse {
+        /// The reader.
+        name: String,
+    },
+
+    /// A delivery was settled after its lease had run out. That attempt counts as failed.
+    #[display(
+        "the lease on event {event} ran out before it was settled, so it is being tried again: \
+         extend the lease in time, or set a longer one"
+    )]
+    LeaseExpired {
+        /// The event's id.
+        event: u64,
+    },
+
     /// An argument is outside its stated limits.
     #[display("{reason}")]
     InvalidArgument {
@@ -364,6 +393,8 @@ impl Error {
             Self::CursorConflict { .. }
             | Self::Locked { .. }
             | Self::NameInUse { .. }
+            | Self::ReaderInUse { .. }
+            | Self::LeaseExpired { .. }
             | Self::NoAnswer { .. }
             | Self::Disconnected { .. }
             | Self::SinkUnavailable { .. }
@@ -373,6 +404,7 @@ impl Error {
             | Self::MixedTransaction { .. }
             | Self::TransactionOpen
             | Self::NotPrepared { .. }
+            | Self::UnknownReader { .. }
             | Self::InvalidArgument { .. }
             | Self::InvalidSetting { .. }
             | Self::Unsupported { .. }

@@ -12,15 +12,18 @@ use super::instance::Instance;
 use super::options::FileOptions;
 use super::owned::OwnedTransaction;
 use super::role::Role;
+use super::settler::FileSettler;
 use super::transaction::FileBackedTransaction;
 use crate::channel::{Claim, DurableChannel, Sealed, Storage};
+use crate::consumer::{Backend, Receives, receive_methods};
 use crate::log::Log;
 use crate::log::recovery::OpenPlan;
 use crate::nonblocking::Workers;
 use crate::thread_bound::ThreadBound;
 use crate::{
-    AsyncChannel, BoxFuture, Channel, Event, Health, Prepared, PutBatch, Receipt, Recovery, Result,
-    Settings, Stats, Take, TakenBatch, Transaction,
+    AsyncChannel, BoxFuture, Channel, DEFAULT_READER, Delivery, Event, Health, Prepared, PutBatch,
+    Reader, Receipt, Recovery, Result, Seek, Settings, Stats, StopToken, Take, TakenBatch,
+    Transaction,
 };
 
 /// A durable queue in a directory.
@@ -46,7 +49,10 @@ use crate::{
 #[derive(Clone)]
 pub struct FileChannel {
     instance: Arc<Instance>,
+    /// Set only in the handle behind a [`Reader`].
+    reader: Option<Arc<str>>,
     workers: Arc<Workers>,
+    receives: Receives,
 }
 
 impl FileOptions {
@@ -70,19 +76,31 @@ impl FileChannel {
 
     pub(crate) fn start(plan: OpenPlan) -> Result<Self> {
         let instance = Arc::new(Instance::open(plan)?);
-        Ok(Self { instance, workers: Arc::new(Workers::for_detached_commits()) })
+        Ok(Self::handle(instance, None))
+    }
+
+    fn handle(instance: Arc<Instance>, reader: Option<Arc<str>>) -> Self {
+        Self {
+            instance,
+            reader,
+            workers: Arc::new(Workers::for_detached_commits()),
+            receives: Receives::new(),
+        }
     }
 
     /// Begins a transaction. A thread may have one open on each channel.
     pub fn begin(&self) -> Result<FileBackedTransaction> {
         self.check_process()?;
-        let bound = ThreadBound::claim(Arc::as_ptr(&self.instance))?;
+        let bound = match &self.reader {
+            Some(name) => ThreadBound::claim(name.as_ptr())?,
+            None => ThreadBound::claim(Arc::as_ptr(&self.instance))?,
+        };
         Ok(FileBackedTransaction::new(self.begin_owned()?, bound))
     }
 
     /// Begins a transaction that is bound to no thread.
     pub fn begin_owned(&self) -> Result<OwnedTransaction> {
-        OwnedTransaction::new(&self.instance)
+        OwnedTransaction::new(&self.instance, self.reader.clone())
     }
 
     /// Puts a batch in a transaction of its own, and resolves once that has committed.
@@ -134,10 +152,53 @@ impl FileChannel {
 
     /// What the channel holds, and its counters.
     pub fn stats(&self) -> Stats {
-        self.own_log().map_or_else(
-            |_| Stats { health: Health::Closed, ..Stats::default() },
-            |log| log.stats(),
-        )
+        match (self.own_log(), &self.reader) {
+            (Ok(log), None) => log.stats(),
+            (Ok(log), Some(name)) => log.stats().for_reader(name),
+            (Err(_), _) => Stats { health: Health::Closed, ..Stats::default() },
+        }
+    }
+
+    /// One of its readers. An unknown name is an error, and never creates one.
+    pub fn reader(&self, name: &str) -> Result<Reader> {
+        self.own_log()?.readers().find(name)?;
+        let handle = Self::handle(self.instance.clone(), Some(name.into()));
+        let receives = handle.receives.clone();
+        Ok(Reader::new(name.into(), handle, receives))
+    }
+
+    /// Durably adds a reader, which holds every event from `from` on until it has finished it.
+    pub fn add_reader(&self, name: &str, from: Seek) -> Result<Reader> {
+        self.own_log()?.readers().add(name, from)?;
+        self.reader(name)
+    }
+
+    /// Durably removes a reader, and with it the events that only it had not finished. That is refused
+    /// for the only reader, and for one that has events in takes or deliveries.
+    pub fn remove_reader(&self, name: &str) -> Result<()> {
+        self.own_log()?.readers().remove(name)
+    }
+
+    /// How many events a reader would have after a seek to `place`, or why that would be refused.
+    pub fn events_from(&self, place: Seek) -> Result<u64> {
+        self.own_log()?.readers().events_from(place)
+    }
+
+    receive_methods!();
+
+    fn default_reader(&self) -> Reader {
+        Reader::new(self.reader_name().into(), self.clone(), self.receives.clone())
+    }
+
+    fn reader_name(&self) -> &str {
+        self.reader.as_deref().unwrap_or(DEFAULT_READER)
+    }
+
+    /// Does now what the channel otherwise does by time: it ends leases, retention and events that are
+    /// too old, copies stragglers forward, and reclaims files.
+    #[cfg(feature = "testing")]
+    pub fn run_maintenance(&self) -> Result<()> {
+        self.own_log()?.sweep()
     }
 
     /// Closes the channel for every clone. Waiting calls wake with [`Error::Closed`](crate::Error::Closed), and open
@@ -191,10 +252,10 @@ impl FileChannel {
         self.own_log()?.checkpoint()
     }
 
-    /// Durably removes up to `count` of the oldest events that no transaction holds, without
-    /// reading them. Gives how many that were.
+    /// Durably removes up to `count` of the oldest events that no transaction holds, for every reader,
+    /// without reading them. Gives how many that were.
     pub fn drop_oldest(&self, count: u64) -> Result<u64> {
-        self.own_log()?.drop_oldest(count, true)
+        self.own_log()?.drop_oldest(None, count, true)
     }
 
     /// The `max-event-size` in force.
@@ -346,6 +407,24 @@ impl DurableChannel for FileChannel {
 
     fn claim(&self, name: &str) -> Result<Claim> {
         Ok(Claim::new(self.clone(), self.claim_role(name.to_owned())?))
+    }
+}
+
+impl Backend for FileChannel {
+    fn check_process(&self) -> Result<()> {
+        self.check_process()
+    }
+
+    fn receive(&self, take: Take, stop: Option<&StopToken>) -> Result<Vec<Delivery>> {
+        FileSettler::receive(&self.instance, &self.workers, self.reader_name(), take, stop)
+    }
+
+    fn seek(&self, to: Seek) -> Result<()> {
+        self.own_log()?.readers().seek(self.reader_name(), to)
+    }
+
+    fn drop_oldest(&self, count: u64) -> Result<u64> {
+        self.own_log()?.drop_oldest(Some(self.reader_name()), count, true)
     }
 }
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
+use super::dead_letters::DeadLetters;
 use crate::fork::Origin;
 use crate::log::Log;
 use crate::log::recovery::OpenPlan;
@@ -18,6 +19,7 @@ pub(super) struct Instance {
     /// Whether the user has closed the channel. Its lock orders closes and reopens.
     is_closed: Mutex<bool>,
     roles: Mutex<BTreeSet<String>>,
+    dead_letters: DeadLetters,
 }
 
 impl Instance {
@@ -27,8 +29,17 @@ impl Instance {
         let mut plan = OpenPlan { may_create: false, expected: Some(log.channel()), ..plan };
         // Nor may it drop events, should the key file have gone wrong since.
         plan.settings.lost_keys.clear();
+        let dead_letters = DeadLetters::new();
+        dead_letters.move_all(&plan, &log);
         let (origin, current) = (Origin::current(), RwLock::new((log, recovery)));
-        Ok(Self { plan, origin, current, is_closed: Mutex::new(false), roles: Mutex::default() })
+        Ok(Self {
+            plan,
+            origin,
+            current,
+            is_closed: Mutex::new(false),
+            roles: Mutex::default(),
+            dead_letters,
+        })
     }
 
     pub fn plan(&self) -> &OpenPlan {
@@ -42,6 +53,10 @@ impl Instance {
 
     pub fn log(&self) -> Arc<Log> {
         self.current.read().0.clone()
+    }
+
+    pub fn dead_letters(&self) -> &DeadLetters {
+        &self.dead_letters
     }
 
     pub fn recovery(&self) -> Recovery {
@@ -67,8 +82,12 @@ impl Instance {
     }
 
     fn replace_log(&self) -> Result<()> {
-        let reopened = self.log().reopen(&self.plan)?;
+        // A reader that has been removed since the open stays removed.
+        let mut plan = self.plan.clone();
+        plan.settings.readers.clear();
+        let reopened = self.log().reopen(&plan)?;
         *self.current.write() = reopened;
+        self.dead_letters.move_all(&self.plan, &self.log());
         Ok(())
     }
 

@@ -4,8 +4,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::clock::{SystemClocks, TimeSource};
 use crate::disk::{Disk, RealDisk};
-use crate::log::recovery::OpenPlan;
+use crate::log::recovery::{OpenDeadLetters, OpenPlan};
 use crate::settings::{Setting, Settings, read_settings_file};
 use crate::{Compression, OnDamage, Result, SyncPolicy, WhenFull};
 
@@ -33,23 +34,32 @@ pub struct FileOptions {
     defaults: Vec<Setting>,
     overrides: Vec<Setting>,
     disk: Arc<dyn Disk>,
+    clock: Arc<dyn TimeSource>,
     may_create: bool,
     has_maintenance_thread: bool,
+    open_dead_letters: OpenDeadLetters,
 }
 
-impl Default for FileOptions {
-    fn default() -> Self {
+impl FileOptions {
+    pub(crate) fn new(open_dead_letters: OpenDeadLetters) -> Self {
         Self {
             defaults: Vec::new(),
             overrides: Vec::new(),
             disk: Arc::new(RealDisk),
+            clock: Arc::new(SystemClocks::new()),
             may_create: true,
             has_maintenance_thread: true,
+            open_dead_letters,
         }
     }
-}
 
-impl FileOptions {
+    /// Default settings, on the disk and the clock of `plan`.
+    pub(crate) fn like(plan: &OpenPlan) -> Self {
+        let (disk, clock, has_maintenance_thread) =
+            (plan.disk.clone(), plan.clock.clone(), plan.has_maintenance_thread);
+        Self { disk, clock, has_maintenance_thread, ..Self::new(plan.open_dead_letters) }
+    }
+
     /// The most events held, open and prepared transactions included. No limit by default.
     pub fn capacity(self, events: u64) -> Self {
         self.with(Setting::Capacity(Some(events)))
@@ -130,6 +140,55 @@ impl FileOptions {
         self.with(Setting::Encrypt(encrypt))
     }
 
+    /// The channel's readers, each of which gets every event. A new channel has only these. An existing
+    /// one gains those that it lacks, starting at its oldest event, and loses none. By default there
+    /// is one, named `default`.
+    pub fn readers(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.with(Setting::Readers(names.into_iter().map(Into::into).collect()))
+    }
+
+    /// How long after their commit events stay for a seek, once every reader has finished them. They
+    /// never keep a put waiting. The channel remembers this; zero, the default, turns it off.
+    pub fn retain(self, time: Duration) -> Self {
+        self.with(Setting::Retain(time))
+    }
+
+    /// An older event is never delivered, and leaves the disk soon. No limit by default.
+    pub fn max_age(self, age: Duration) -> Self {
+        self.with(Setting::MaxAge(Some(age)))
+    }
+
+    /// How often an event is received before it goes to the dead letters. No limit by default.
+    pub fn max_attempts(self, attempts: u32) -> Self {
+        self.with(Setting::MaxAttempts(Some(attempts)))
+    }
+
+    /// The pause before an event's second attempt, which doubles for each later one. 1 second by default.
+    pub fn retry_delay(self, delay: Duration) -> Self {
+        self.with(Setting::RetryDelay(delay))
+    }
+
+    /// The longest that the pause between attempts becomes. 5 minutes by default.
+    pub fn max_retry_delay(self, delay: Duration) -> Self {
+        self.with(Setting::MaxRetryDelay(delay))
+    }
+
+    /// A delivery that is not settled within this time counts as a failed attempt. No limit by default.
+    pub fn lease(self, time: Duration) -> Self {
+        self.with(Setting::Lease(Some(time)))
+    }
+
+    /// The most events of one reader that wait for a retry or a delay. 100,000 by default.
+    pub fn max_deferred(self, events: u64) -> Self {
+        self.with(Setting::MaxDeferred(events))
+    }
+
+    /// The directory of the channel that gets rejected events. A relative path starts at this
+    /// channel's directory. `dead-letters` by default.
+    pub fn dead_letter(self, dir: impl Into<PathBuf>) -> Self {
+        self.with(Setting::DeadLetter(dir.into()))
+    }
+
     /// Sets any setting from text, as `channel.toml` spells it.
     pub fn set(self, key: &str, value: &str) -> Result<Self> {
         Setting::parse(key, value).map(|setting| self.with(setting))
@@ -153,7 +212,14 @@ impl FileOptions {
         Self { disk: Arc::new(disk), ..self }
     }
 
-    /// Does the channel's maintenance inside commits, and nothing by time. The same calls from one
+    /// Reads the time from `clock`.
+    #[cfg(feature = "testing")]
+    pub fn clock(self, clock: crate::testing::SimClock) -> Self {
+        Self { clock: Arc::new(clock), ..self }
+    }
+
+    /// Does the channel's maintenance inside commits, and nothing by time unless
+    /// [`run_maintenance`](crate::FileChannel::run_maintenance) is called. The same calls from one
     /// thread then always make the same sequence of I/O.
     #[cfg(feature = "testing")]
     pub fn without_background_thread(self) -> Self {
@@ -171,9 +237,11 @@ impl FileOptions {
             disk: self.disk.clone(),
             dir: self.disk.resolve(dir),
             settings,
+            clock: self.clock.clone(),
             may_create: self.may_create,
             has_maintenance_thread: self.has_maintenance_thread,
             expected: None,
+            open_dead_letters: self.open_dead_letters,
         })
     }
 

@@ -34,11 +34,15 @@ pub struct OwnedTransaction {
 }
 
 impl OwnedTransaction {
-    pub(super) fn new(instance: &Arc<Instance>) -> Result<Self> {
+    pub(super) fn new(instance: &Arc<Instance>, reader: Option<Arc<str>>) -> Result<Self> {
         instance.check_process()?;
         let log = instance.log();
         log.check_open()?;
-        Ok(Self { inner: LogTransaction::new(log), _keeps_open: instance.clone() })
+        Ok(Self::wrap(LogTransaction::new(log, reader), instance))
+    }
+
+    pub(super) fn wrap(inner: LogTransaction, instance: &Arc<Instance>) -> Self {
+        Self { inner, _keeps_open: instance.clone() }
     }
 
     /// See [`FileBackedTransaction::commit`](crate::FileBackedTransaction::commit).
@@ -81,6 +85,10 @@ impl Transaction for OwnedTransaction {
         self.inner.put_batch(events)
     }
 
+    fn put_delayed(&mut self, events: &[Event], delay: Duration) -> Result<()> {
+        self.inner.put_delayed(events, delay)
+    }
+
     fn take_batch(&mut self, take: Take) -> Result<Vec<Event>> {
         self.inner.take_batch(take)
     }
@@ -121,8 +129,16 @@ impl AsyncTransaction for OwnedTransaction {
         self.inner.try_put(events)
     }
 
+    fn channel_id(&self) -> Option<String> {
+        Some(self.inner.channel().to_string())
+    }
+
+    fn put_beside_takes(&mut self, events: &[Event]) -> Result<()> {
+        self.inner.put_beside_takes(events)
+    }
+
     fn can_detach(&self) -> bool {
-        !self.inner.has_streamed()
+        self.inner.can_detach()
     }
 
     fn commit_detached(self: Box<Self>) -> BoxFuture<'static, Result<Receipt>> {

@@ -8,6 +8,8 @@ use crate::disk::OpenMode;
 use crate::log::files::directory::data_file_name;
 use crate::log::files::scanner::{Frame, Scanner};
 use crate::log::format::Position;
+use crate::log::format::Version;
+use crate::log::format::consumer::{Attempts, ConsumerRecords, Delay, Status};
 use crate::log::format::packing::{KeyId, Packing};
 use crate::log::format::record::{CursorChange, DiscardReason, Verdict};
 use crate::log::recovery::StoredLog;
@@ -22,7 +24,8 @@ pub struct Record {
     /// Where its frame starts. The records of one frame count together.
     pub offset: u64,
     /// `snapshot`, `put`, `take`, `cursor`, `commit`, `prepare`, `rollback`, `discard`, `open`,
-    /// `close` or `seal`; or `damage`, for bytes that are no record.
+    /// `close` or `seal`; in format version 2 also `reader`, `attempt`, `delay`, `clock`, `copy` or
+    /// `release`; or `damage`, for bytes that are no record.
     pub kind: &'static str,
     /// What it says, for a person. It never holds an event's text.
     pub detail: String,
@@ -93,6 +96,16 @@ fn describe_start(
     let detail =
         format!("events={events} cursors={cursors} prepared={prepared} next-id={next_id}{key}");
     described.push(("snapshot", detail));
+    for (id, reader) in state.readers.by_id.iter().filter(|_| state.version > Version::V1) {
+        let (name, events) = (&reader.name, state.queue.count_outside(&reader.finished));
+        described.push((
+            "reader",
+            format!(
+                "reader={id} name={name:?} events={events} attempted={}",
+                reader.attempts.len()
+            ),
+        ));
+    }
     Ok((described, Some(state.position)))
 }
 
@@ -132,7 +145,10 @@ fn describe_frame(Frame { header, records }: &Frame) -> Vec<Described> {
         let (count, bytes, key) = (put.count, header.events.len, key_id(put.packing.key()));
         ("put", format!("events={count} bytes={bytes}{compression}{key}{streamed}"))
     });
-    let takes = records.takes.iter().map(|taken| ("take", format!("ids={}", span(&taken.ids))));
+    let reader =
+        records.consumer.reader.map_or_else(String::new, |reader| format!(" reader={reader}"));
+    let takes =
+        records.takes.iter().map(|taken| ("take", format!("ids={}{reader}", span(&taken.ids))));
     let cursors = records.cursors.iter().map(|CursorChange { name, value }| match value {
         Some(value) => {
             ("cursor", format!("name={name:?} bytes={}{}", value.plain_len(), key_id(value.key)))
@@ -148,12 +164,18 @@ fn describe_frame(Frame { header, records }: &Frame) -> Vec<Described> {
             Some(("prepare", format!("tx={tx} xid={:?} time={}", label.xid, time(*time_ms))))
         }
         Verdict::Rollback { tx } => Some(("rollback", format!("tx={tx}"))),
-        Verdict::Pending { .. } => None,
+        Verdict::Pending { .. } | Verdict::Note => None,
+        Verdict::Copy { time_ms, .. } => {
+            let ids = span(&records.copied_ids().unwrap_or_default());
+            Some(("copy", format!("ids={ids} time={}", time(*time_ms))))
+        }
+        Verdict::Release { newest_ms } => Some(("release", format!("newest={}", time(*newest_ms)))),
         Verdict::Discard { reason } => {
             let reason = match reason {
                 DiscardReason::Dropped => "dropped",
                 DiscardReason::Skipped => "skipped",
                 DiscardReason::Repaired => "repaired",
+                DiscardReason::Expired => "expired",
             };
             Some(("discard", format!("reason={reason}")))
         }
@@ -165,7 +187,24 @@ fn describe_frame(Frame { header, records }: &Frame) -> Vec<Described> {
             Some(("seal", format!("next={}", data_file_name(*next_file))))
         }
     };
-    put.into_iter().chain(takes).chain(cursors).chain(verdict).collect()
+    let consumer = describe_consumer(&records.consumer, &reader);
+    put.into_iter().chain(takes).chain(cursors).chain(consumer).chain(verdict).collect()
+}
+
+fn describe_consumer(records: &ConsumerRecords, reader: &str) -> Vec<Described> {
+    let attempts = records.attempts.iter().map(|(id, Attempts { count, status, due_ms, .. })| {
+        let status = match status {
+            Status::Waiting => format!("due={}", time(*due_ms)),
+            Status::Delivered => "delivered".to_owned(),
+            Status::DeliveredAlone => "delivered alone".to_owned(),
+        };
+        ("attempt", format!("id={id}{reader} attempts={count} {status}"))
+    });
+    let delays = records.delays.iter().map(|Delay { first, count, delay_ms }| {
+        ("delay", format!("from={first} events={count} ms={delay_ms}"))
+    });
+    let clock = records.clock_offset_ms.map(|offset| ("clock", format!("offset-ms={offset}")));
+    attempts.chain(delays).chain(clock).collect()
 }
 
 fn key_id(key: Option<KeyId>) -> String {

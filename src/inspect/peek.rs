@@ -6,12 +6,15 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use crate::clock::millis;
+use crate::log::format::consumer::ReaderId;
 use crate::log::format::record::Extent;
 use crate::log::pack::Packer;
 use crate::log::read::events::{Batch, EventReader, Fault};
 use crate::log::recovery::StoredLog;
 use crate::log::state::id_set::IdSet;
-use crate::{Damage, Event, FileOptions, OnDamage, Result};
+use crate::log::state::queue::Run;
+use crate::{DEFAULT_READER, Damage, Event, FileOptions, OnDamage, Result};
 
 const BATCH_EVENTS: u64 = 1024;
 const BATCH_BYTES: u64 = 1 << 20;
@@ -34,6 +37,9 @@ pub struct Peek {
     stored: StoredLog,
     packer: Arc<Packer>,
     reader: EventReader,
+    /// `None` stands for all readers together.
+    of_reader: Option<ReaderId>,
+    isolation: Isolation,
     hidden: IdSet,
     unread: Range<u64>,
     prepared_puts: VecDeque<Extent>,
@@ -47,14 +53,16 @@ pub fn peek(dir: impl AsRef<Path>, options: &FileOptions) -> Result<Peek> {
     let mut peek = Peek {
         reader: stored.event_reader(&packer),
         packer,
-        hidden: stored.state().prepared_takes(),
+        of_reader: stored.state().readers.find(DEFAULT_READER).ok(),
+        isolation: Isolation::default(),
+        hidden: IdSet::default(),
         unread: 0..stored.state().next_id,
         prepared_puts: VecDeque::new(),
         ready: VecDeque::new(),
         stored,
     };
     peek.stored.replayed().damage.clone().into_iter().for_each(|damage| peek.report(damage));
-    Ok(peek)
+    Ok(peek.isolation(Isolation::default()))
 }
 
 impl Peek {
@@ -62,26 +70,51 @@ impl Peek {
     #[must_use]
     pub fn isolation(mut self, isolation: Isolation) -> Self {
         let state = self.stored.state();
-        (self.hidden, self.prepared_puts) = match isolation {
-            Isolation::ReadCommitted => (state.prepared_takes(), VecDeque::new()),
-            Isolation::ReadUncommitted => {
-                let extents = state.prepared.iter().flat_map(|prepared| &prepared.extents);
-                (IdSet::default(), extents.copied().collect())
+        let own = self.of_reader.and_then(|id| state.readers.by_id.get(&id));
+        self.hidden = own.map_or(&state.retention.ids, |reader| &reader.finished).clone();
+        self.prepared_puts.clear();
+        match isolation {
+            Isolation::ReadCommitted => {
+                let takes =
+                    state.prepared_takes().filter(|(reader, _)| Some(*reader) == self.of_reader);
+                takes.for_each(|(_, ids)| self.hidden.insert(ids));
             }
-        };
-        self
+            Isolation::ReadUncommitted => {
+                self.prepared_puts.extend(state.prepared.iter().flat_map(|tx| &tx.extents))
+            }
+        }
+        Self { isolation, ..self }
+    }
+
+    /// Shows the events that the reader `name` has not finished, deferred ones too. Call it before
+    /// reading any. Without it, a peek is of the default reader or, if there is none, of what any
+    /// reader has not finished.
+    pub fn reader(self, name: &str) -> Result<Self> {
+        let (of_reader, isolation) =
+            (Some(self.stored.state().readers.find(name)?), self.isolation);
+        Ok(Self { of_reader, ..self }.isolation(isolation))
     }
 
     /// Reads a little further. False at the end.
     fn advance(&mut self) -> Result<bool> {
-        let next = self.stored.state().queue.first_unclaimed(&self.hidden, self.unread.start);
+        let next = self.stored.state().queue.first_outside(&[&self.hidden], self.unread.start);
         let Some((run, free)) = next.filter(|(_, free)| free.start < self.unread.end) else {
             return self.advance_in_prepared_puts();
         };
         let mut ids = free.start..free.end.min(self.unread.end).min(free.start + BATCH_EVENTS);
-        let mut batch = Batch::default();
+        let (state, plan) = (self.stored.state(), self.stored.plan());
+        let now_ms = plan.clock_for(state).now();
+        let oldest_ms = plan.settings.max_age.map_or(0, |age| now_ms.saturating_sub(millis(age)));
+        let mut batch =
+            Batch { oldest_ms, clock_offset_ms: state.times.offset_ms, ..Batch::default() };
         let read = self.reader.read(run, &mut ids, BATCH_BYTES, &mut batch);
-        self.ready.extend(batch.events.into_iter().map(Ok));
+        let own = self.of_reader.and_then(|id| state.readers.by_id.get(&id));
+        self.ready.extend(batch.events.into_iter().map(|event| {
+            let attempts = own.zip(event.id()).and_then(|(reader, id)| reader.attempts.get(&id));
+            let committed_ms = event.committed_ms();
+            Ok(event.with_history(committed_ms, attempts.map_or(0, |attempts| attempts.count)))
+        }));
+        let run_start = run.start;
         self.unread.start = ids.start;
         match read {
             Ok(()) => {}
@@ -89,7 +122,12 @@ impl Peek {
             Err(Fault::Damage(damage)) => {
                 // The owner may have had these events taken, and their file reclaimed, meanwhile.
                 self.refresh()?;
-                let still_held = self.stored.state().queue.first_unclaimed(&self.hidden, ids.start);
+                let is_copied = |now: &Run| now.is_copy && now.start != run_start;
+                if self.stored.state().queue.run_from(ids.start).is_some_and(is_copied) {
+                    return Ok(true);
+                }
+                let still_held =
+                    self.stored.state().queue.first_outside(&[&self.hidden], ids.start);
                 if still_held.is_some_and(|(_, free)| free.start == ids.start) {
                     self.unread.start = damage.events.as_ref().map_or(ids.end, |lost| lost.end);
                     self.report(damage);

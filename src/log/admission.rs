@@ -9,14 +9,15 @@ use std::time::Duration;
 use super::commit::Committer;
 use super::files::index::DataFiles;
 use super::files::space::footprint;
-use super::format::record::TxId;
+use super::format::record::{DiscardReason, TxId};
 use super::ledger::{Entries, Ledger, Locked};
 use super::maintenance::Maintenance;
 use super::read::takers::Takers;
 use super::state::DataDir;
 use super::state::queue::Run;
+use super::sweeper::Sweeper;
 use super::write::request::{Appended, Request};
-use crate::error::{Holders, IoContext};
+use crate::error::IoContext;
 use crate::settings::Settings;
 use crate::wait::{Amount, Demand, Wait};
 use crate::{Error, Limit, Result, WhenFull};
@@ -29,6 +30,7 @@ const DISK_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 pub(crate) struct Admission {
     settings: Arc<Settings>,
     files: Arc<DataFiles>,
+    sweeper: Arc<Sweeper>,
     takers: Arc<Takers>,
     committer: Arc<Committer>,
     maintenance: Arc<Maintenance>,
@@ -54,6 +56,7 @@ impl Admission {
     pub fn new(
         settings: &Arc<Settings>,
         files: &Arc<DataFiles>,
+        sweeper: &Arc<Sweeper>,
         takers: &Arc<Takers>,
         committer: &Arc<Committer>,
         maintenance: &Arc<Maintenance>,
@@ -62,6 +65,7 @@ impl Admission {
         Self {
             settings: settings.clone(),
             files: files.clone(),
+            sweeper: sweeper.clone(),
             takers: takers.clone(),
             committer: committer.clone(),
             maintenance: maintenance.clone(),
@@ -95,6 +99,9 @@ impl Admission {
                     Err(error) => return Err(error),
                 }
             }
+            if !matches!(shortage, Shortage::Capacity { .. }) && self.free_space(&mut entries)? {
+                continue;
+            }
             // No take can free the files that this transaction pins, whoever else has filled them.
             held.bytes = held.bytes.max(self.sealed_bytes(&entries, entries.files_pinned_by(tx)));
             self.check_can_ever_fit(&entries, wanted, held)?;
@@ -106,6 +113,49 @@ impl Admission {
             }
         }
         Ok(())
+    }
+
+    /// Reserves room under `max-deferred` for `count` events that a put will delay, beside the `held`
+    /// ones of the same transaction.
+    pub fn reserve_delays(&self, count: u64, held: u64, wait: &mut Wait) -> Result<()> {
+        let limit = Limit::new("max-deferred", self.settings.max_deferred);
+        if held + count > limit.value {
+            return Err(Error::TransactionFull { limit });
+        }
+        let mut entries = self.ledger.lock();
+        loop {
+            entries.check_open()?;
+            let state = entries.state();
+            let deferred =
+                state.readers.by_id.keys().map(|reader| entries.claims().deferred(state, *reader));
+            if deferred.max().unwrap_or(0) + entries.reserved_delays() + count <= limit.value {
+                entries.reserve_delays(count);
+                return Ok(());
+            }
+            // Transactions that each hold some of this room could wait for one another.
+            let could_deadlock = held > 0 && entries.reserved_delays() + count > limit.value;
+            if could_deadlock
+                || !self.ledger.wait_for_room(
+                    &mut entries,
+                    Demand::default(),
+                    wait,
+                    Duration::MAX,
+                )?
+            {
+                return Err(Error::Full { limit });
+            }
+        }
+    }
+
+    /// Has retained events and stragglers give way. True if anything has changed meanwhile, so that the
+    /// caller must look for room again.
+    fn free_space(&self, entries: &mut Locked<'_>) -> Result<bool> {
+        let seen =
+            |entries: &Entries| (entries.state().position, entries.usage(), entries.reserved());
+        let before = seen(entries);
+        let has_freed = Locked::unlocked(entries, || self.sweeper.free_space())
+            .map_err(Error::outside_commit)?;
+        Ok(has_freed || seen(entries) != before)
     }
 
     /// Reserves `wanted` only if that takes no waiting and no writing.
@@ -142,6 +192,9 @@ impl Admission {
 
     /// Drops or waits, once, after a write was refused with `error`.
     fn await_disk(&self, error: Error, own_events: u64, wait: &mut Wait) -> Result<()> {
+        if self.sweeper.free_space().map_err(Error::outside_commit)? {
+            return Ok(());
+        }
         let mut entries = self.ledger.lock();
         let nothing_can_be_freed = matches!(error, Error::Full { .. })
             && entries.state().queue.len() == 0
@@ -201,7 +254,7 @@ impl Admission {
         let (state, usage, unwritten) =
             (entries.state(), entries.usage(), entries.reserved() + wanted);
         if let Some(limit) = self.settings.capacity {
-            let events = state.queue.len() + state.prepared_puts() + unwritten.events;
+            let events = state.unfinished() + state.prepared_puts() + unwritten.events;
             if events > limit {
                 return Some(Shortage::Capacity { limit, excess: events - limit });
             }
@@ -257,7 +310,7 @@ impl Admission {
             return Ok(false);
         }
         let (ids, count) = match shortage {
-            Shortage::Capacity { excess, .. } if excess <= entries.available() => {
+            Shortage::Capacity { excess, .. } if excess <= droppable(entries, excess) => {
                 (0..u64::MAX, excess)
             }
             Shortage::Capacity { .. } => return Ok(false),
@@ -271,7 +324,9 @@ impl Admission {
         }
         // The put's own commit syncs the record. If another thread gets to the events first, then
         // things have changed just as well.
-        let dropped = Locked::unlocked(entries, || self.takers.drop_within(ids, count, false));
+        let dropped = Locked::unlocked(entries, || {
+            self.takers.discard_within(None, ids, count, DiscardReason::Dropped, false)
+        });
         dropped.map(|_| true).map_err(Error::outside_commit)
     }
 
@@ -279,7 +334,7 @@ impl Admission {
     /// transaction holds, if dropping all such runs would free `excess` bytes, and else no ids.
     fn run_worth_dropping(&self, entries: &Entries, excess: u64) -> Range<u64> {
         let state = entries.state();
-        let in_takes = entries.claimed().ranges().flat_map(|ids| state.queue.overlapping(ids));
+        let in_takes = entries.claims().claimed(None).flat_map(|ids| state.queue.overlapping(&ids));
         let in_puts = state.prepared.iter().flat_map(|prepared| &prepared.extents);
         let mut held: BTreeSet<u64> = in_takes.flat_map(Run::files).collect();
         held.extend(in_puts.map(|extent| extent.position.file));
@@ -289,7 +344,9 @@ impl Admission {
             || state.queue.runs().filter(|run| run.files().any(|file| !held.contains(&file)));
         let freed: BTreeSet<u64> = droppable().flat_map(Run::files).collect();
         let would_suffice = self.sealed_bytes(entries, freed.difference(&held).copied()) >= excess;
-        droppable().next().filter(|_| would_suffice).map_or(0..0, |run| run.ids.clone())
+        let can_go =
+            |run: &&Run| !entries.claims().discardable(state, None, run.ids.clone(), 1).is_empty();
+        droppable().find(can_go).filter(|_| would_suffice).map_or(0..0, |run| run.ids.clone())
     }
 
     /// What those of `files` that are no longer written count for under `max-bytes`.
@@ -319,19 +376,28 @@ impl Admission {
 
     /// Names the transactions that keep the channel full, where "take events" would be no help.
     fn with_holders(&self, entries: &Entries, own_events: u64, mut error: Error) -> Error {
-        let (state, available) = (entries.state(), entries.available());
-        if let Error::Full { limit } = &mut error
-            && (available == 0 || self.settings.when_full == WhenFull::DropOldest)
+        let (Error::Full { limit }, state) = (&mut error, entries.state()) else { return error };
+        if droppable(entries, 1) == 0 || self.settings.when_full == WhenFull::DropOldest {
+            let in_prepared = state.queue.count(state.prepared_takes().map(|(_, ids)| ids));
+            limit.held_by.open_takes =
+                state.queue.count(entries.claims().claimed(None)) > in_prepared;
+            limit.held_by.open_puts = entries.reserved().events > own_events;
+            limit.held_by.prepared = in_prepared > 0 || state.prepared_puts() > 0;
+        }
+        let readers = state.readers.by_id.values().filter(|_| state.readers.by_id.len() > 1);
+        if let Some(slowest) =
+            readers.max_by_key(|reader| state.queue.count_outside(&reader.finished))
         {
-            let not_prepared = state.queue.unclaimed(&state.prepared_takes());
-            limit.held_by = Holders {
-                open_takes: not_prepared > available,
-                open_puts: entries.reserved().events > own_events,
-                prepared: not_prepared < state.queue.len() || state.prepared_puts() > 0,
-            };
+            limit.held_by = limit.held_by.with_slowest_reader(&slowest.name);
         }
         error
     }
+}
+
+/// How many events, up to `most`, are unfinished and in no transaction.
+fn droppable(entries: &Entries, most: u64) -> u64 {
+    let found = entries.claims().discardable(entries.state(), None, 0..u64::MAX, most);
+    found.iter().map(|ids| ids.end - ids.start).sum()
 }
 
 /// Left free under `max-bytes` for what reserves nothing: takes, snapshots and rounding.

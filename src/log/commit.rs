@@ -3,7 +3,6 @@
 
 use std::sync::Arc;
 
-use super::format::record::Verdict;
 use super::ledger::Ledger;
 use super::maintenance::Maintenance;
 use super::write::appender::Appender;
@@ -61,12 +60,12 @@ impl Committer {
         self.appender.between_groups(|| ());
     }
 
-    /// Appends the close record, in a group of its own.
-    pub fn record_close(&self) -> Result<()> {
-        let mut group = [Submission::new(Request::new(Verdict::Close { next_id: 0 }, true), false)];
+    /// Appends the log's own records as a group, without waiting for other requests to join. Gives the
+    /// first error.
+    pub fn commit_group(&self, requests: impl IntoIterator<Item = Request>) -> Result<()> {
+        let mut group = Vec::from_iter(requests.into_iter().map(|it| Submission::new(it, false)));
         self.lead(&mut group);
-        let [close] = group;
-        close.finish().1.map(drop)
+        group.into_iter().try_for_each(|submission| submission.finish().1.map(drop))
     }
 
     /// True if the group was synced.

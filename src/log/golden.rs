@@ -128,6 +128,7 @@ fn a_snapshot_is_as_documented() {
         bytes: 40,
         key: Some(KEY),
         borrowed_files: vec![1],
+        is_copy: false,
     };
     let state = State {
         channel: channel(),
@@ -136,7 +137,7 @@ fn a_snapshot_is_as_documented() {
         epoch: 9,
         closed: true,
         next_id: 8,
-        totals: Totals { dropped: 1, skipped: 2, repaired: 3 },
+        totals: Totals { dropped: 1, skipped: 2, repaired: 3, expired: 0 },
         dirs: vec![DataDir { path: "/d".into(), retired: false }],
         key: None,
         key_names: [(KEY, "k".into())].into(),
@@ -147,9 +148,11 @@ fn a_snapshot_is_as_documented() {
             time_ms: TIME_MS,
             label: label(),
             extents: Vec::new(),
+            reader: 0,
             takes: vec![Taken { ids: 5..6, resume: at(2, 100) }],
             cursors: Vec::new(),
         }],
+        ..State::default()
     };
     assert_documented("a checkpoint", &snapshot::encode_checkpoint(&state));
     let decoded = snapshot::decode(&documented("a checkpoint"));

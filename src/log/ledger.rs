@@ -9,10 +9,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::format::Position;
+use super::format::consumer::ReaderId;
 use super::format::frame::FrameHeader;
-use super::format::record::{Records, TxId, Verdict};
-use super::state::id_set::IdSet;
-use super::state::queue::Run;
+use super::format::record::{DiscardReason, Records, TxId, Verdict};
+use super::state::claims::{Claims, Mode, Offer};
+use super::state::deliveries::Deliveries;
+use super::state::readers::Change;
 use super::state::{PreparedTx, State};
 use crate::error::catch_panic;
 use crate::sync::{Mutex, MutexGuard, Rank};
@@ -40,14 +42,15 @@ pub(crate) struct Entries {
     /// A take has stopped at damage.
     is_damaged: bool,
 
-    /// Events in open and prepared takes.
-    claimed: IdSet,
+    claims: Claims,
     /// The files that each open transaction has streamed events to.
     pins: BTreeMap<TxId, BTreeSet<u64>>,
     last_tx: TxId,
 
     /// The room that open puts hold. Bytes count here only until they are written.
     reserved: Amount,
+    /// The events that open puts will delay.
+    reserved_delays: u64,
     room_waiters: RoomWaiters,
     usage: Usage,
     /// As last measured. Forgotten with every write.
@@ -76,6 +79,8 @@ pub(crate) struct Usage {
     /// The lengths of all data files, the spare and the reserve.
     pub file_bytes: u64,
     pub is_reserve_whole: bool,
+    /// What each reserve file has for snapshots.
+    pub snapshots_room: u64,
 }
 
 /// A frame that has been written, and synced if it had to be.
@@ -88,17 +93,18 @@ pub(crate) struct WrittenFrame<'a> {
 }
 
 impl Ledger {
-    pub fn new(state: State, synced: Position, usage: Usage) -> Self {
+    pub fn new(state: State, claims: Claims, synced: Position, usage: Usage) -> Self {
         let entries = Entries {
             synced,
             phase: Phase::Open,
             failure: None,
             is_being_replaced: false,
             is_damaged: false,
-            claimed: state.prepared_takes(),
+            claims,
             pins: BTreeMap::new(),
             last_tx: state.prepared.iter().map(|prepared| prepared.tx).max().unwrap_or(0),
             reserved: Amount::default(),
+            reserved_delays: 0,
             room_waiters: RoomWaiters::default(),
             usage,
             free_space: None,
@@ -165,11 +171,57 @@ impl Ledger {
         }
     }
 
+    pub fn release_delays(&self, count: u64) {
+        self.change_and_wake(|entries| entries.reserved_delays -= count);
+    }
+
     /// Makes claimed events available again, ahead of all later ones. That also wakes puts, which
     /// under `drop-oldest` wait for events that they may drop.
-    pub fn unclaim(&self, ranges: impl IntoIterator<Item = Range<u64>>) {
+    pub fn unclaim(&self, reader: Option<ReaderId>, ranges: impl IntoIterator<Item = Range<u64>>) {
+        self.change_and_wake(|Entries { claims, state, .. }| {
+            ranges.into_iter().for_each(|ids| claims.unclaim(state, reader, ids));
+        });
+    }
+
+    /// Ends the claims of records that were not written. Events that were to be retried later still
+    /// wait their time, so that a full disk does not make a consumer spin.
+    pub fn unclaim_for(&self, records: &Records) {
+        let reader = records.reader();
+        self.change_and_wake(|Entries { claims, state, .. }| {
+            records.takes.iter().for_each(|taken| claims.unclaim(state, reader, taken.ids.clone()));
+            for (id, attempts) in &records.consumer.attempts {
+                claims.postpone(reader.unwrap_or_default(), *id, attempts.due_ms);
+            }
+        });
+    }
+
+    /// Lets a change to the deliveries wake those who wait for their turn.
+    pub fn change_deliveries<T>(
+        &self,
+        change: impl FnOnce(&mut Deliveries) -> Result<T>,
+    ) -> Result<T> {
         self.change_and_wake(|entries| {
-            ranges.into_iter().for_each(|ids| entries.claimed.remove(ids))
+            entries.check_open().and_then(|()| change(entries.claims.deliveries()))
+        })
+    }
+
+    /// Moves to a new data file, whose snapshot is durable, ends at `start`, and has `change` in it.
+    pub fn start_file(
+        &self,
+        start: Position,
+        predecessor: Option<Position>,
+        change: Option<(&Change, u64)>,
+    ) {
+        self.change_and_wake(|Entries { state, claims, synced, .. }| {
+            debug_assert!(state.position.file < start.file);
+            if let Some((change, now_ms)) = change {
+                state.change(change, now_ms);
+                claims.follow_readers(
+                    state,
+                    if let Change::Seek { reader, .. } = change { Some(*reader) } else { None },
+                );
+            }
+            (state.position, state.predecessor, *synced) = (start, predecessor, start);
         });
     }
 
@@ -207,15 +259,18 @@ impl Ledger {
         self.lock().phase = Phase::Closed;
     }
 
-    /// Waits until a take would not come back empty. False if the wait ended first.
-    pub fn wait_for_events(&self, wait: &mut Wait) -> bool {
+    /// Waits until `reader` has something to do. False if the wait ended first.
+    pub fn wait_for_events(&self, reader: ReaderId, mode: Mode, wait: &mut Wait) -> bool {
         let mut entries = self.lock();
-        while entries.check_open().is_ok() && entries.first_available(0).is_none() {
-            if !wait.until(&self.events_available, &mut entries) {
-                return false;
+        loop {
+            let has_news = entries.check_reader(reader).is_err()
+                || (mode != Mode::Take && entries.claims.has_overdue_lease())
+                || entries.offer(reader, mode, 1).is_some();
+            let at_most = entries.claims.time_to_next_change(reader, mode).unwrap_or(Duration::MAX);
+            if has_news || !wait.until_or_for(&self.events_available, &mut entries, at_most) {
+                return has_news;
             }
         }
-        true
     }
 
     /// See [`wait_for_room`].
@@ -276,18 +331,24 @@ impl Entries {
         self.synced
     }
 
-    pub fn claimed(&self) -> &IdSet {
-        &self.claimed
+    /// As [`check_open`](Self::check_open), and that the reader has not been removed.
+    pub fn check_reader(&self, reader: ReaderId) -> Result<()> {
+        self.check_open()?;
+        let (readers, name) = (&self.state.readers, || "that was just removed".to_owned());
+        let is_known = readers.by_id.contains_key(&reader);
+        if is_known {
+            Ok(())
+        } else {
+            Err(Error::UnknownReader { name: name(), readers: readers.names() })
+        }
     }
 
-    /// The first stretch of ids, from `from` on, that a take could have, with its run.
-    pub fn first_available(&self, from: u64) -> Option<(&Run, Range<u64>)> {
-        self.state.queue.first_unclaimed(&self.claimed, from)
+    pub fn claims(&self) -> &Claims {
+        &self.claims
     }
 
-    /// How many events a take could have.
-    pub fn available(&self) -> u64 {
-        self.state.queue.unclaimed(&self.claimed)
+    pub fn reserved_delays(&self) -> u64 {
+        self.reserved_delays
     }
 
     /// The files that any open transaction has streamed events to.
@@ -337,7 +398,7 @@ impl Entries {
     }
 
     pub fn dropped(&self) -> u64 {
-        self.counters.dropped
+        self.counters.dropped + self.counters.expired
     }
 }
 
@@ -352,14 +413,19 @@ impl Entries {
         self.reserved += wanted;
     }
 
-    /// Hides available events from other takers.
-    pub fn claim(&mut self, ids: Range<u64>) {
-        debug_assert!(
-            self.first_available(ids.start)
-                .is_some_and(|(_, free)| free.start == ids.start && ids.end <= free.end),
-            "{ids:?} are not available"
-        );
-        self.claimed.insert(ids);
+    pub fn reserve_delays(&mut self, count: u64) {
+        self.reserved_delays += count;
+    }
+
+    /// For claiming, and for questions whose answers [`Claims`] remembers. Claims end through the
+    /// [`Ledger`].
+    pub fn claims_mut(&mut self) -> (&mut Claims, &State) {
+        (&mut self.claims, &self.state)
+    }
+
+    /// See [`Claims::offer`].
+    pub fn offer(&mut self, reader: ReaderId, mode: Mode, most: u64) -> Option<Offer> {
+        self.claims.offer(&self.state, reader, mode, most)
     }
 
     pub fn set_free_space(&mut self, bytes: Option<u64>) {
@@ -370,12 +436,6 @@ impl Entries {
         debug_assert!(self.synced < through);
         self.synced = through;
         self.file_counters.syncs += 1;
-    }
-
-    /// Moves to a new data file, whose snapshot is durable and ends at `start`.
-    pub fn start_file(&mut self, start: Position, predecessor: Option<Position>) {
-        debug_assert!(self.state.position.file < start.file);
-        (self.state.position, self.state.predecessor, self.synced) = (start, predecessor, start);
     }
 
     pub fn count_checkpoint(&mut self, is_written: bool) {
@@ -400,14 +460,17 @@ impl Entries {
         let WrittenFrame { header, records, reservation, submitted } = frame;
         debug_assert_eq!(header.position, self.state.position, "frames follow one another");
         debug_assert!(reservation.fits(self.reserved), "more is released than was reserved");
-        let held_before = self.state.queue.len();
-        if let Verdict::Rollback { tx } = records.verdict
-            && let Some(prepared) = self.state.prepared.iter().find(|prepared| prepared.tx == tx)
-        {
-            prepared.takes.iter().for_each(|taken| self.claimed.remove(taken.ids.clone()));
-        }
-        let may_reclaim = self.state.apply(header, records);
+        let rolled_back = match records.verdict {
+            Verdict::Rollback { tx } => self.state.prepared.iter().find(|it| it.tx == tx).cloned(),
+            _ => None,
+        };
+        let effects = self.state.apply(header, records);
         self.reserved -= reservation;
+        if let Some(PreparedTx { reader, takes, .. }) = rolled_back {
+            takes
+                .into_iter()
+                .for_each(|taken| self.claims.unclaim(&self.state, Some(reader), taken.ids));
+        }
 
         match records.verdict {
             Verdict::Pending { tx } => {
@@ -417,15 +480,16 @@ impl Entries {
             Verdict::Commit { tx, .. } => {
                 self.pins.remove(&tx);
                 self.counters.puts += records.put_count();
-                self.counters.takes += held_before + records.put_count() - self.state.queue.len();
+                self.counters.takes += effects.finished;
+                self.end_claims(records);
             }
-            Verdict::Discard { .. } => {
-                self.counters.dropped += held_before - self.state.queue.len()
+            Verdict::Discard { reason } => {
+                let Stats { dropped, expired, .. } = &mut self.counters;
+                *if reason == DiscardReason::Expired { expired } else { dropped } +=
+                    effects.finished;
+                self.end_claims(records);
             }
             _ => {}
-        }
-        if matches!(records.verdict, Verdict::Commit { .. } | Verdict::Discard { .. }) {
-            records.takes.iter().for_each(|taken| self.claimed.remove(taken.ids.clone()));
         }
         if matches!(records.verdict, Verdict::Commit { .. } | Verdict::Prepare { .. }) {
             let (counters, latency) = (&mut self.file_counters, now - submitted);
@@ -433,6 +497,20 @@ impl Entries {
             counters.commit_time += latency;
             counters.slowest_commit = counters.slowest_commit.max(latency);
         }
-        may_reclaim
+        effects.may_reclaim
+    }
+
+    /// Follows a commit or a discard that the state shows now.
+    fn end_claims(&mut self, records: &Records) {
+        let (claims, state, reader) = (&mut self.claims, &self.state, records.reader());
+        records.takes.iter().for_each(|taken| claims.end_claim(reader, taken.ids.clone()));
+        records
+            .consumer
+            .attempts
+            .iter()
+            .for_each(|(id, _)| claims.unclaim(state, reader, *id..id + 1));
+        if !records.consumer.delays.is_empty() {
+            claims.refresh_all(state, records.committed_ids().unwrap_or_default());
+        }
     }
 }

@@ -3,7 +3,8 @@
 //! Each part keeps its fields and its lock to itself, and uses only parts to its right:
 //!
 //! ```text
-//! Admission → Takers → Committer → Maintenance → Appender → Segments → Syncer → Ledger, Schedule
+//! Admission → Sweeper → Dispatcher → Takers → Committer → Maintenance → Appender → Segments → Syncer
+//!                       ReaderAdmin ↗                                             all → Ledger, Schedule
 //! ```
 //!
 //! `docs/architecture.md` follows an event through them.
@@ -18,9 +19,11 @@ mod ledger;
 mod maintenance;
 pub(crate) mod pack;
 pub(crate) mod read;
+mod readers;
 pub(crate) mod recovery;
 mod schedule;
 pub(crate) mod state;
+mod sweeper;
 pub(crate) mod transaction;
 mod write;
 
@@ -40,22 +43,27 @@ use self::ledger::Ledger;
 use self::maintenance::checkpointer::Checkpointer;
 use self::maintenance::{Maintenance, warn_on_error};
 use self::pack::{Packer, Subject};
+use self::read::dispatcher::{Dispatcher, Received};
 use self::read::takers::Takers;
+use self::readers::ReaderAdmin;
 use self::recovery::OpenPlan;
 use self::recovery::open::{Recovered, recover};
 use self::recovery::resume::resume;
 use self::schedule::Schedule;
+use self::state::claims::Claims;
+use self::state::deliveries::Handle;
 use self::state::{ChannelId, DataDir, ID_SKIP, PreparedTx, State};
+use self::sweeper::Sweeper;
 use self::write::appender::Appender;
 use self::write::request::Request;
 use self::write::writer::FrameWriter;
-use crate::disk::DirLock;
+use crate::disk::{DirLock, Disk};
 use crate::fork::Origin;
 use crate::random::random;
 use crate::settings::Settings;
 use crate::sync::{Mutex, Rank};
 use crate::wait::Wait;
-use crate::{Damage, Error, Event, Prepared, Receipt, Recovery, Result, Stats};
+use crate::{Damage, Error, Event, Prepared, Receipt, Recovery, Result, Stats, Take};
 
 /// An open log. A reopen makes a new one, so transactions of the old one can do no harm.
 pub(crate) struct Log {
@@ -66,6 +74,9 @@ pub(crate) struct Log {
     dir_locks: Mutex<Vec<DirLock>>,
     packer: Arc<Packer>,
     admission: Admission,
+    sweeper: Arc<Sweeper>,
+    readers: ReaderAdmin,
+    dispatcher: Arc<Dispatcher>,
     takers: Arc<Takers>,
     committer: Arc<Committer>,
     maintenance: Arc<Maintenance>,
@@ -111,21 +122,27 @@ impl Log {
 
     /// Builds the parts, from right to left.
     fn assemble(plan: &OpenPlan, recovered: Recovered) -> Result<Self> {
-        let Recovered { replayed, packer, space, locks, can_continue, must_roll, .. } = recovered;
+        let Recovered { replayed, packer, clock, space, locks, can_continue, must_roll, .. } =
+            recovered;
         let (state, files) = (&replayed.state, &replayed.files);
         let (settings, packer) = (Arc::new(plan.settings.clone()), Arc::new(packer));
         let epoch = Some(u32::from_le_bytes(random()?)).filter(|epoch| *epoch != state.epoch);
 
         let (synced, usage) =
             (state.position.at(replayed.confirmed), space.usage(state.position.file));
-        let ledger = Arc::new(Ledger::new(state.clone(), synced, usage));
+        let ledger = Arc::new(Ledger::new(
+            state.clone(),
+            Claims::new(state, &settings, clock.clone()),
+            synced,
+            usage,
+        ));
         let schedule = Arc::new(Schedule::new(&settings));
         let syncer = Arc::new(Syncer::new(files.clone(), ledger.clone()));
         let segments =
             Arc::new(Segments::new(space, &settings, files, &syncer, &ledger, &schedule));
         let active = resume(&replayed, can_continue, must_roll, &segments, &syncer)?;
         let writer = FrameWriter::new(files.clone(), state.channel.salt());
-        let epoch = epoch.unwrap_or(!state.epoch);
+        let epoch = (epoch.unwrap_or(!state.epoch), clock.clone());
         let appender =
             Arc::new(Appender::new(writer, epoch, &packer, &segments, &syncer, &ledger, &schedule));
         appender.with_active_file(|file| *file = active);
@@ -143,13 +160,37 @@ impl Log {
         let maintenance = Arc::new(maintenance);
         let committer = Arc::new(Committer::new(&maintenance, &appender, &ledger));
         let takers =
-            Arc::new(Takers::new(state, settings.on_damage, &packer, files, &committer, &ledger));
+            Arc::new(Takers::new(state, &clock, &settings, &packer, files, &committer, &ledger));
+        let dispatcher = Arc::new(Dispatcher::new(&clock, &settings, &takers, &committer, &ledger));
+        let sweeper = Sweeper::new(
+            &clock,
+            &settings,
+            &packer,
+            files,
+            &dispatcher,
+            &takers,
+            &committer,
+            &maintenance,
+            &ledger,
+        );
+        let sweeper = Arc::new(sweeper);
         Ok(Self {
             plan: plan.clone(),
             channel: state.channel,
             origin: Origin::current(),
             dir_locks: Mutex::ranked(Rank::DirLocks, locks),
-            admission: Admission::new(&settings, files, &takers, &committer, &maintenance, &ledger),
+            admission: Admission::new(
+                &settings,
+                files,
+                &sweeper,
+                &takers,
+                &committer,
+                &maintenance,
+                &ledger,
+            ),
+            readers: ReaderAdmin::new(&takers, &appender, &ledger),
+            sweeper,
+            dispatcher,
             packer,
             takers,
             committer,
@@ -165,12 +206,16 @@ impl Log {
             Verdict::Open { previous_epoch, next_id, skip: if skip_ids { ID_SKIP } else { 0 } };
         self.committer.commit(Request::new(open, true))?;
         self.maintenance.after_open_record();
+        if self.settings().max_age.is_some() {
+            self.sweeper.sweep_or_warn();
+        }
         self.check_open()?;
         if !self.plan.has_maintenance_thread {
             return Ok(());
         }
+        let sweeper = self.sweeper.clone();
         self.maintenance
-            .start_thread()
+            .start_thread(move || sweeper.sweep_or_warn())
             .map_err(|cause| Error::io("start a thread for", &self.plan.dir, cause))
     }
 
@@ -188,7 +233,7 @@ impl Log {
         }
         let runs = state.queue.runs().filter(|run| is_lost(run.key));
         let (ids, mut dropped) = (Vec::from_iter(runs.map(|run| run.ids.clone())), 0);
-        let outcome = self.takers.discard(&ids, DiscardReason::Dropped, true, &mut dropped);
+        let outcome = self.takers.discard(None, &ids, DiscardReason::Dropped, true, &mut dropped);
         if dropped > 0 {
             tracing::warn!("dropped the events whose key is lost: {dropped}");
         }
@@ -203,6 +248,7 @@ impl Log {
     /// Also gives the lock of the channel's own directory, if it `will_reopen` and was open.
     fn shut_down(&self, will_reopen: bool) -> (Result<()>, Option<DirLock>) {
         let mut dir_locks = self.dir_locks.lock();
+        warn_on_error("record the time", self.sweeper.record_clock());
         self.ledger.begin_closing(will_reopen);
         if dir_locks.is_empty() {
             return (Ok(()), None);
@@ -221,7 +267,8 @@ impl Log {
         self.maintenance.sync()?;
         warn_on_error("give space back", self.maintenance.give_space_back(None));
         // Everything is durable already. Without this record the next open only skips some ids.
-        warn_on_error("record the close", self.committer.record_close());
+        let close = Request::new(Verdict::Close { next_id: 0 }, true);
+        warn_on_error("record the close", self.committer.commit_group([close]));
         self.maintenance.after_close_record();
         self.ledger.lock().check_writable()
     }
@@ -270,7 +317,17 @@ impl Log {
     }
 
     pub fn prepared(&self) -> Result<Vec<Prepared>> {
-        let prepared = self.ledger.read_state(|state| state.prepared.clone())?;
+        self.prepared_where(|_| true)
+    }
+
+    pub fn prepared_by(&self, owner: &str) -> Result<Vec<Prepared>> {
+        self.prepared_where(|tx| tx.label.owner == owner)
+    }
+
+    fn prepared_where(&self, is_wanted: impl Fn(&&PreparedTx) -> bool) -> Result<Vec<Prepared>> {
+        let prepared: Vec<_> = self
+            .ledger
+            .read_state(|state| state.prepared.iter().filter(is_wanted).cloned().collect())?;
         prepared
             .iter()
             .map(|tx| Ok(tx.describe(self.packer.unpack_destination(&tx.label)?)))
@@ -283,11 +340,12 @@ impl Log {
 
     /// Commits a prepared transaction or, unless it `commits`, rolls it back.
     pub fn decide(&self, xid: &str, commits: bool) -> Result<Receipt> {
-        let PreparedTx { tx, extents, takes, cursors, .. } = self.ledger.find_prepared(xid)?;
+        let PreparedTx { tx, extents, reader, takes, cursors, .. } =
+            self.ledger.find_prepared(xid)?;
         // A commit repeats the work, so that it counts even if the prepare is later damaged.
         let verdict = Verdict::Commit { tx, time_ms: 0, first_id: 0, extents };
         let records = if commits {
-            Records { takes, cursors, ..verdict.into() }
+            Records { takes, cursors, ..verdict.into() }.for_reader(reader)
         } else {
             Verdict::Rollback { tx }.into()
         };
@@ -303,9 +361,42 @@ impl Log {
         appended.map(|appended| Receipt::new(appended.ids))
     }
 
-    /// Drops up to `count` of the oldest events that no transaction holds, and gives their number.
-    pub fn drop_oldest(&self, count: u64, must_sync: bool) -> Result<u64> {
-        self.takers.drop_within(0..u64::MAX, count, must_sync)
+    /// Drops up to `count` of the oldest events that no transaction holds, for one reader or for all,
+    /// and gives their number.
+    pub fn drop_oldest(&self, reader: Option<&str>, count: u64, must_sync: bool) -> Result<u64> {
+        let reader = reader.map(|name| self.readers.find(name)).transpose()?;
+        self.takers.discard_within(reader, 0..u64::MAX, count, DiscardReason::Dropped, must_sync)
+    }
+
+    pub fn readers(&self) -> &ReaderAdmin {
+        &self.readers
+    }
+
+    pub fn dispatcher(&self) -> &Dispatcher {
+        &self.dispatcher
+    }
+
+    pub fn receive(&self, reader: &str, mut take: Take, wait: &mut Wait) -> Result<Vec<Received>> {
+        take.max_events = take.max_events.min(self.settings().transaction_capacity as usize);
+        self.dispatcher.receive(self.readers.find(reader)?, take, wait)
+    }
+
+    /// Ends a delivery with no record, as the death of its consumer would.
+    pub fn abandon(&self, handle: &Handle) {
+        if self.dispatcher.end(handle).is_ok() {
+            self.ledger.unclaim(Some(handle.reader), [handle.id..handle.id + 1]);
+        }
+    }
+
+    /// Does now what the maintenance thread does by time.
+    #[cfg(feature = "testing")]
+    pub fn sweep(&self) -> Result<()> {
+        self.sweeper.sweep().map(|()| self.maintenance.reclaim())
+    }
+
+    /// Whether the path that it was opened by still leads to its directory.
+    pub fn is_at_its_path(&self, unpinned: &dyn Disk) -> bool {
+        unpinned.file_id(&self.plan.dir).ok() == self.plan.disk.file_id(&self.plan.dir).ok()
     }
 
     /// Logs the removal of the events that `damage` affects, and gives their number.
@@ -314,7 +405,7 @@ impl Log {
             damage.iter().filter_map(|damage| damage.events.clone()).filter(|ids| !ids.is_empty());
         let mut removed = 0;
         self.takers
-            .discard(&Vec::from_iter(lost), DiscardReason::Repaired, true, &mut removed)
+            .discard(None, &Vec::from_iter(lost), DiscardReason::Repaired, true, &mut removed)
             .map(|()| removed)
     }
 

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 
 use super::Log;
+use super::format::consumer::{Attempts, Delay, ReaderId};
 use super::format::events::{EventEncoder, stored_len};
 use super::format::packing::CIPHER_OVERHEAD;
 use super::format::record::{
@@ -13,8 +14,12 @@ use super::format::record::{
 };
 use super::pack::Subject;
 use super::read::events::Batch;
+use super::state::ChannelId;
+use super::state::deliveries::Handle;
 use super::write::request::{Appended, Request, StoredEvents};
+use crate::clock::after;
 use crate::cursor::{CursorEdits, check_name, check_value};
+use crate::settings::{DEFAULT_READER, check_delay};
 use crate::wait::{Amount, Wait};
 use crate::{Error, Event, Limit, Prepared, Receipt, Result, StopToken, SyncPolicy, Take};
 
@@ -37,13 +42,27 @@ pub(crate) struct LogTransaction {
     encoder: EventEncoder,
     extents: Vec<Extent>,
     reserved: Amount,
+    delays: Vec<Delay>,
+    /// The events that it has room for under `max-deferred`.
+    delayed: u64,
 
+    /// `None` is the default reader.
+    reader_name: Option<Arc<str>>,
+    /// Known from the first take or settlement on.
+    reader: Option<ReaderId>,
     batch: Batch,
     taken_count: usize,
+    /// For deliveries that it sends back to wait.
+    attempts: Vec<(u64, Attempts)>,
+    newly_deferred: u64,
+    /// The deliveries that it settles, each with its record from before the delivery.
+    settled: Vec<(u64, Attempts)>,
+    /// After a rollback, its events wait until this channel time.
+    postponed_to: Option<u64>,
 }
 
 impl LogTransaction {
-    pub fn new(log: Arc<Log>) -> Self {
+    pub fn new(log: Arc<Log>, reader_name: Option<Arc<str>>) -> Self {
         Self {
             keep_alive: log.settings().keep_alive,
             encoder: log.packer.encoder(Vec::new()),
@@ -54,6 +73,14 @@ impl LogTransaction {
             has_streamed: false,
             extents: Vec::new(),
             reserved: Amount::default(),
+            delays: Vec::new(),
+            delayed: 0,
+            reader_name,
+            reader: None,
+            attempts: Vec::new(),
+            newly_deferred: 0,
+            settled: Vec::new(),
+            postponed_to: None,
             batch: Batch::default(),
             taken_count: 0,
         }
@@ -71,13 +98,13 @@ impl LogTransaction {
         &mut self.cursors
     }
 
-    /// Whether some of its events are in the log already.
-    pub fn has_streamed(&self) -> bool {
-        self.has_streamed
+    /// Whether the log can take over all that it holds, for [`commit_detached`](Self::commit_detached).
+    pub fn can_detach(&self) -> bool {
+        !self.has_streamed && self.delayed == 0
     }
 
     pub fn is_empty(&self) -> bool {
-        self.counts() == (0, 0) && self.cursors.is_empty()
+        self.counts() == (0, 0) && self.cursors.is_empty() && self.attempts.is_empty()
     }
 
     fn check_process(&self) -> Result<()> {
@@ -94,6 +121,46 @@ impl LogTransaction {
     }
 
     pub fn put_batch(&mut self, events: &[Event]) -> Result<()> {
+        self.check_not_taking(events)?;
+        self.put_within(events, &mut self.wait(self.keep_alive))
+    }
+
+    /// Puts events that no reader gets until `delay` after the commit.
+    pub fn put_delayed(&mut self, events: &[Event], delay: Duration) -> Result<()> {
+        check_delay(delay)?;
+        if delay.is_zero() || events.is_empty() {
+            return self.put_batch(events);
+        }
+        self.check_process()?;
+        self.check_not_taking(events)?;
+        let (first, count, wait) =
+            (self.reserved.events, events.len() as u64, &mut self.wait(self.keep_alive));
+        self.log.admission.reserve_delays(count, self.delayed, wait)?;
+        self.put_within(events, wait).inspect_err(|_| self.log.ledger.release_delays(count))?;
+        let delay_ms = after(0, delay);
+        match self.delays.last_mut() {
+            Some(last) if last.first + last.count == first && last.delay_ms == delay_ms => {
+                last.count += count
+            }
+            _ => self.delays.push(Delay { first, count, delay_ms }),
+        }
+        self.delayed += count;
+        Ok(())
+    }
+
+    /// Puts events in a transaction that also takes: a stage from a channel into itself.
+    pub fn put_beside_takes(&mut self, events: &[Event]) -> Result<()> {
+        self.put_within(events, &mut self.wait(self.keep_alive))
+    }
+
+    fn check_not_taking(&self, events: &[Event]) -> Result<()> {
+        if self.taken_count > 0 && !events.is_empty() {
+            return Err(Error::MixedTransaction { attempted: "put" });
+        }
+        Ok(())
+    }
+
+    fn put_within(&mut self, events: &[Event], wait: &mut Wait) -> Result<()> {
         self.check_process()?;
         if events.is_empty() {
             return Ok(());
@@ -102,8 +169,8 @@ impl LogTransaction {
             self.log.ledger.lock().count_put_attempts(events.len() as u64);
         })?;
         let written: u64 = self.extents.iter().map(|extent| extent.bytes).sum();
-        let held = Amount { bytes: self.reserved.bytes + written, ..self.reserved };
-        let wait = &mut self.wait(self.keep_alive);
+        // Events that it has taken keep their room until its commit, as its puts do.
+        let held = self.reserved + Amount { events: self.taken_count as u64, bytes: written };
         self.log.admission.reserve(self.tx, wanted, held, wait)?;
         if self.encoder.plain_len() + wanted.bytes <= self.buffer_limit() {
             self.buffer(events, wanted);
@@ -131,9 +198,6 @@ impl LogTransaction {
     /// compress is known only once they are written.
     fn measure(&self, events: &[Event]) -> Result<Amount> {
         let settings = self.log.settings();
-        if self.taken_count > 0 {
-            return Err(Error::MixedTransaction { attempted: "put" });
-        }
         let mut bytes = if self.reserved.events == 0 { FRAME_OVERHEAD } else { 0 };
         for event in events {
             if event.size() > settings.max_event_size {
@@ -235,10 +299,66 @@ impl LogTransaction {
         }
         take.max_events = take.max_events.min(room);
         self.batch.bytes = 0;
-        let wait = &mut self.wait(take.wait);
-        self.log.takers.take(take, &mut self.batch, wait)?;
+        let (reader, wait) = (self.reader()?, &mut self.wait(take.wait));
+        self.log.takers.take(reader, take, &mut self.batch, wait)?;
         self.taken_count += self.batch.events.len();
         Ok(std::mem::take(&mut self.batch.events))
+    }
+
+    fn reader(&mut self) -> Result<ReaderId> {
+        let find = || self.log.readers.find(self.reader_name.as_deref().unwrap_or(DEFAULT_READER));
+        Ok(*self.reader.insert(self.reader.map_or_else(find, Ok)?))
+    }
+
+    /// Makes a delivery one of its takes.
+    pub fn acknowledge(&mut self, handle: &Handle) -> Result<()> {
+        self.adopt(handle)?;
+        self.batch.taken.push(Taken { ids: handle.id..handle.id + 1, resume: handle.resume });
+        self.taken_count += 1;
+        Ok(())
+    }
+
+    /// Counts a delivery as failed. Its event waits for `delay`, or as the settings say.
+    pub fn retry(&mut self, handle: &Handle, delay: Option<Duration>) -> Result<()> {
+        self.adopt(handle)?;
+        self.attempts.push(self.log.dispatcher.failure(handle, delay));
+        self.newly_deferred += u64::from(handle.before.is_blank());
+        Ok(())
+    }
+
+    /// Undoes a delivery, as if it had never been made.
+    pub fn give_back(&mut self, handle: &Handle) -> Result<()> {
+        self.adopt(handle)?;
+        self.settled.pop();
+        self.log.dispatcher.give_back(handle.reader, vec![(handle.id, handle.before)]);
+        Ok(())
+    }
+
+    /// Gives back all the deliveries that it was to settle, with no attempt counted.
+    pub fn undo_settling(&mut self) {
+        let (Some(reader), settled) = (self.reader, std::mem::take(&mut self.settled)) else {
+            return;
+        };
+        (self.batch.taken, self.taken_count, self.attempts) = (Vec::new(), 0, Vec::new());
+        self.log.dispatcher.give_back(reader, settled);
+    }
+
+    pub fn postpone_on_rollback(&mut self, time: Duration) {
+        self.postponed_to = Some(self.log.dispatcher.time_after(time));
+    }
+
+    pub fn channel(&self) -> ChannelId {
+        self.log.channel
+    }
+
+    fn adopt(&mut self, handle: &Handle) -> Result<()> {
+        self.check_process()?;
+        if *self.reader.get_or_insert(handle.reader) != handle.reader {
+            return Err(Error::invalid(
+                "deliveries that are settled together must come from one reader",
+            ));
+        }
+        self.log.dispatcher.end(handle).map(|()| self.settled.push((handle.id, handle.before)))
     }
 
     pub fn keep_first(&mut self, count: usize) {
@@ -251,7 +371,7 @@ impl LogTransaction {
         });
         if count < self.taken_count && !self.log.origin.is_forked() {
             self.taken_count = count;
-            self.log.ledger.unclaim(returned);
+            self.log.ledger.unclaim(self.reader, returned);
         }
     }
 
@@ -269,8 +389,7 @@ impl LogTransaction {
         self.submit(request).map(drop)
     }
 
-    /// Starts the commit without waiting. The log takes over all that this transaction holds, which
-    /// must not have streamed.
+    /// Starts the commit without waiting. The log takes over all that this transaction holds.
     pub fn commit_detached(mut self) -> impl Future<Output = Result<Receipt>> + Send + use<> {
         let ticket = self.commit_request().map(|request| {
             self.hand_over();
@@ -287,6 +406,10 @@ impl LogTransaction {
     /// `owner` is who will decide it, and `destination` what they need for that.
     pub fn prepare(mut self, xid: &str, owner: &str, destination: &[u8]) -> Result<Prepared> {
         self.check_process()?;
+        if self.delayed > 0 {
+            let reason = "a transaction with delayed puts cannot be prepared: commit it".to_owned();
+            return Err(Error::Unsupported { reason });
+        }
         check_name("an xid", xid)?;
         check_value("a prepared transaction's owner", owner.as_bytes())?;
         check_value("a prepared transaction's destination", destination)?;
@@ -314,7 +437,8 @@ impl LogTransaction {
     fn request(&mut self, verdict: Verdict, must_sync: bool) -> Result<Request> {
         let packer = &self.log.packer;
         let CursorEdits { changes, expectations } = std::mem::take(&mut self.cursors);
-        let mut records = Records { takes: joined(&self.batch.taken), ..verdict.into() };
+        let mut records = self.claims_as(verdict);
+        records.consumer.delays.clone_from(&self.delays);
         for (name, value) in changes {
             let value =
                 value.map(|it| packer.pack_value(Subject::Cursor(&name), it)).transpose()?;
@@ -327,7 +451,28 @@ impl LogTransaction {
             stored = packed.unwrap_or(std::mem::take(&mut self.encoder.bytes));
         }
         let (events, reservation) = (StoredEvents::new(stored), self.reserved);
-        Ok(Request { events, expectations, reservation, ..Request::new(records, must_sync) })
+        let newly_deferred = self.newly_deferred;
+        Ok(Request {
+            events,
+            expectations,
+            reservation,
+            newly_deferred,
+            ..Request::new(records, must_sync)
+        })
+    }
+
+    /// Records that name all the events which it has claimed.
+    fn claims_as(&self, verdict: Verdict) -> Records {
+        let mut records = Records { takes: joined(&self.batch.taken), ..verdict.into() };
+        records.consumer.attempts.clone_from(&self.attempts);
+        match self.reader.filter(|_| self.has_claims()) {
+            Some(reader) => records.for_reader(reader),
+            None => records,
+        }
+    }
+
+    fn has_claims(&self) -> bool {
+        !(self.batch.taken.is_empty() && self.attempts.is_empty())
     }
 
     fn submit(&mut self, request: Request) -> Result<Appended> {
@@ -342,15 +487,18 @@ impl LogTransaction {
     fn hand_over(&mut self) {
         (self.has_streamed, self.reserved) = (false, Amount::default());
         self.batch.taken.clear();
+        self.attempts.clear();
     }
 }
 
-/// Joins ranges that touch. The later one's resume point serves for both.
+/// Joins ranges that touch.
 fn joined(taken: &[Taken]) -> Vec<Taken> {
     let stretches = taken.chunk_by(|earlier, later| earlier.ids.end == later.ids.start);
     let join = |stretch: &[Taken]| {
         let (first, last) = (stretch.first()?, stretch.last()?);
-        Some(Taken { ids: first.ids.start..last.ids.end, resume: last.resume })
+        // A copy has no resume point of its own, but an earlier event's holds for all later ids.
+        let resume = stretch.iter().map(|taken| taken.resume).max()?;
+        Some(Taken { ids: first.ids.start..last.ids.end, resume })
     };
     stretches.filter_map(join).collect()
 }
@@ -360,8 +508,18 @@ impl Drop for LogTransaction {
         if self.log.origin.is_forked() {
             return;
         }
-        if !self.batch.taken.is_empty() {
-            self.log.ledger.unclaim(self.batch.taken.drain(..).map(|taken| taken.ids));
+        if let Some(due_ms) = self.postponed_to {
+            let ids = self.batch.taken.drain(..).flat_map(|taken| taken.ids);
+            self.attempts.extend(ids.map(|id| (id, Attempts { due_ms, ..Attempts::default() })));
+        } else if self.attempts.is_empty() && self.has_claims() && !self.settled.is_empty() {
+            // Deliveries whose acknowledgement could not be logged have not failed.
+            self.undo_settling();
+        }
+        if self.has_claims() {
+            self.log.ledger.unclaim_for(&self.claims_as(Verdict::Note));
+        }
+        if self.delayed > 0 {
+            self.log.ledger.release_delays(self.delayed);
         }
         if self.has_streamed {
             // Frames that no commit lists are garbage with or without this record.

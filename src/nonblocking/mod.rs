@@ -8,6 +8,7 @@ mod pool;
 mod put;
 mod take;
 mod transaction;
+mod waiters;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +19,9 @@ pub use take::TakenBatch;
 pub(crate) use transaction::AsyncTransaction;
 pub use transaction::BoxFuture;
 
-use self::take::TakeQueue;
+pub(crate) use waiters::{Fetch, Waiters};
+
+use self::take::Taking;
 use crate::{Receipt, Result, Take};
 
 /// Puts and takes for async code, under any runtime.
@@ -90,7 +93,7 @@ forward_async_channel!(&C, Box<C>, Arc<C>);
 /// commits can make room for them.
 pub(crate) struct Workers {
     puts: Arc<ThreadPool>,
-    takes: Arc<TakeQueue>,
+    takes: Arc<Waiters<Taking>>,
     others: Arc<ThreadPool>,
 }
 
@@ -108,7 +111,7 @@ impl Workers {
     fn new(threads: usize) -> Self {
         let (puts, others) =
             (ThreadPool::new("channel-put", threads), ThreadPool::new("channel-finish", threads));
-        Self { puts, takes: TakeQueue::new(), others }
+        Self { puts, takes: Waiters::new(), others }
     }
 
     /// `begin` must refuse a forked child, in which the workers' locks cannot be trusted.
@@ -122,8 +125,17 @@ impl Workers {
     }
 
     pub async fn take(&self, tx: impl AsyncTransaction, take: Take) -> Result<TakenBatch> {
-        let (tx, events) = self.takes.take(Box::new(tx), take).await?;
+        let taking = Taking { tx: Box::new(tx), events: Vec::new() };
+        let Taking { tx, events } = self.takes.fetch(taking, take).await?;
         Ok(TakenBatch::new(events, tx, self.others.clone()))
+    }
+
+    /// Runs blocking work that may wait for room.
+    pub async fn run_waiting<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.puts.run(work).await
     }
 
     /// Runs blocking work that does not wait for room.

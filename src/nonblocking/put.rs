@@ -18,12 +18,19 @@ use crate::{Error, Event, Receipt, Result, StopToken};
 pub struct PutBatch {
     events: Vec<Event>,
     cursors: CursorEdits,
+    delay: Duration,
 }
 
 impl PutBatch {
     /// Its events.
     pub fn events(&self) -> &[Event] {
         &self.events
+    }
+
+    /// Makes it a [delayed](crate::Transaction::put_delayed) put.
+    #[must_use]
+    pub fn delay(self, delay: Duration) -> Self {
+        Self { delay, ..self }
     }
 
     /// Sets a cursor together with the events.
@@ -41,14 +48,14 @@ impl PutBatch {
         self.cursors.expect(name, value)
     }
 
-    pub(crate) fn into_parts(self) -> (Vec<Event>, CursorEdits) {
-        (self.events, self.cursors)
+    pub(crate) fn into_parts(self) -> (Vec<Event>, CursorEdits, Duration) {
+        (self.events, self.cursors, self.delay)
     }
 }
 
 impl From<Vec<Event>> for PutBatch {
     fn from(events: Vec<Event>) -> Self {
-        Self { events, cursors: CursorEdits::default() }
+        Self { events, ..Self::default() }
     }
 }
 
@@ -88,17 +95,17 @@ pub(super) async fn put<T: AsyncTransaction>(
     keep_alive: Duration,
     batch: PutBatch,
 ) -> Result<Receipt> {
-    let (events, cursors) = batch.into_parts();
+    let PutBatch { events, cursors, delay } = batch;
     let (mut deadline, mut is_retry) = (Deadline::After(keep_alive), false);
     loop {
         let mut tx = Box::new(begin()?);
         cursors.copy_to(&mut *tx)?;
         // A put does not overtake those that are already waiting for room.
-        let commit = if !is_retry && pool.is_idle() && tx.try_put(&events) {
+        let commit = if !is_retry && delay.is_zero() && pool.is_idle() && tx.try_put(&events) {
             tx.commit_detached()
         } else {
             deadline = deadline.started();
-            put_on_thread(pool, tx, events.clone(), deadline, !is_retry).await?
+            put_on_thread(pool, tx, (events.clone(), delay), deadline, !is_retry).await?
         };
         match commit.await {
             // A detached commit cannot wait for the disk, so the next one is made on a thread.
@@ -115,7 +122,7 @@ pub(super) async fn put<T: AsyncTransaction>(
 async fn put_on_thread<T: AsyncTransaction>(
     pool: &Arc<ThreadPool>,
     tx: Box<T>,
-    events: Vec<Event>,
+    (events, delay): (Vec<Event>, Duration),
     mut deadline: Deadline,
     may_detach: bool,
 ) -> Result<BoxFuture<'static, Result<Receipt>>> {
@@ -125,7 +132,7 @@ async fn put_on_thread<T: AsyncTransaction>(
         let mut tx = queued.lock().take().ok_or(Error::Stopped)?;
         tx.stop_on(&stop);
         tx.set_keep_alive(deadline.remaining());
-        tx.put_batch(&events)?;
+        if delay.is_zero() { tx.put_batch(&events) } else { tx.put_delayed(&events, delay) }?;
         if may_detach && tx.can_detach() {
             return Ok(tx.commit_detached());
         }

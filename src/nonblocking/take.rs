@@ -1,19 +1,12 @@
 //! The async take.
 
-use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
 
-use super::oneshot::{self, Sender};
 use super::pool::ThreadPool;
 use super::transaction::AsyncTransaction;
-use crate::error::catch_panic;
-use crate::fork::Origin;
-use crate::sync::Mutex;
-use crate::wait::Deadline;
-use crate::{Error, Event, Result, StopToken, Take};
+use super::waiters::Fetch;
+use crate::{Event, Result, StopToken, Take};
 
 type Tx = Box<dyn AsyncTransaction>;
 
@@ -32,6 +25,10 @@ pub struct TakenBatch {
 impl TakenBatch {
     pub(super) fn new(events: Vec<Event>, tx: Tx, committers: Arc<ThreadPool>) -> Self {
         Self { events, tx: tx.into(), committers }
+    }
+
+    pub(crate) fn into_transaction(self) -> Tx {
+        self.tx.into_inner()
     }
 
     /// The events, oldest first. Empty if the wait ended first.
@@ -107,149 +104,23 @@ impl fmt::Debug for TakenBatch {
     }
 }
 
-/// A channel's async takes. One thread serves them in turn, and waits in the first for them all.
-pub(super) struct TakeQueue {
-    inbox: Mutex<Inbox>,
-    thread: Arc<ThreadPool>,
+/// An async take that is under way. Dropping it rolls back.
+pub(super) struct Taking {
+    pub tx: Tx,
+    pub events: Vec<Event>,
 }
 
-#[derive(Default)]
-struct Inbox {
-    jobs: Vec<Job>,
-    is_served: bool,
-    /// Ends the thread's wait, so that it sees a new job or a cancelled one.
-    interrupt: StopToken,
-}
-
-struct Job {
-    loan: Arc<Loan>,
-    take: Take,
-    deadline: Deadline,
-    reply: Sender<Vec<Event>>,
-}
-
-/// A future's transaction, while the thread may use it.
-struct Loan {
-    /// Locked for the length of each take, so that whoever gets it next sees all that was taken.
-    tx: Mutex<Option<Tx>>,
-    is_cancelled: AtomicBool,
-}
-
-impl TakeQueue {
-    pub fn new() -> Arc<Self> {
-        Arc::new(Self { inbox: Mutex::default(), thread: ThreadPool::new("channel-take", 1) })
+impl Fetch for Taking {
+    fn fetch(&mut self, take: Take, stop: &StopToken) -> Result<bool> {
+        self.tx.stop_on(stop);
+        let taken = self.tx.take_batch(take);
+        // The commit must not be cut short by what interrupts this wait.
+        self.tx.stop_on(&StopToken::new());
+        self.events = taken?;
+        Ok(!self.events.is_empty())
     }
 
-    pub async fn take(self: &Arc<Self>, mut tx: Tx, take: Take) -> Result<(Tx, Vec<Event>)> {
-        if tx.is_in_memory() && !self.inbox.lock().is_served {
-            let events = tx.take_batch(take.wait(Duration::ZERO))?;
-            if !events.is_empty() || take.wait.is_zero() {
-                return Ok((tx, events));
-            }
-        }
-        let loan = Arc::new(Loan { tx: Mutex::new(Some(tx)), is_cancelled: false.into() });
-        let (reply, events) = oneshot::channel();
-        self.add(Job {
-            loan: loan.clone(),
-            take,
-            deadline: Deadline::After(take.wait).started(),
-            reply,
-        })?;
-        let mut on_drop =
-            CancelOnDrop { queue: self, loan: Some(&loan), origin: Origin::current() };
-        let events = events.await;
-        on_drop.loan = None;
-        let tx =
-            loan.tx.lock().take().ok_or_else(|| Error::internal("a take lost its transaction"))?;
-        Ok((tx, events?))
-    }
-
-    fn add(self: &Arc<Self>, job: Job) -> Result<()> {
-        let mut inbox = self.inbox.lock();
-        if !inbox.is_served {
-            let queue = self.clone();
-            self.thread.spawn(move || queue.serve())?;
-            inbox.is_served = true;
-        }
-        inbox.jobs.push(job);
-        drop(inbox);
-        self.interrupt();
-        Ok(())
-    }
-
-    fn interrupt(&self) {
-        let interrupt = self.inbox.lock().interrupt.clone();
-        interrupt.stop();
-    }
-
-    fn serve(&self) {
-        let mut waiting = VecDeque::new();
-        while let Some(interrupt) = self.collect(&mut waiting) {
-            // Once one take finds nothing, those behind it look only if their time is up.
-            let (mut is_empty, mut shortest_wait) = (false, Duration::MAX);
-            for mut job in std::mem::take(&mut waiting) {
-                let remaining = job.deadline.remaining();
-                let is_last_try = remaining.is_zero() || job.take.max_events == 0;
-                let unanswered = match is_last_try || !is_empty {
-                    true => job.attempt(Duration::ZERO, &interrupt, is_last_try),
-                    false => Some(job).filter(|job| !job.loan.is_cancelled.load(Ordering::SeqCst)),
-                };
-                if let Some(job) = unanswered {
-                    (is_empty, shortest_wait) = (true, shortest_wait.min(remaining));
-                    waiting.push_back(job);
-                }
-            }
-            if let Some(first) =
-                waiting.pop_front().and_then(|job| job.attempt(shortest_wait, &interrupt, false))
-            {
-                waiting.push_front(first);
-            }
-        }
-    }
-
-    /// Moves new jobs to the end of `waiting`, and gives what will interrupt the next wait. `None` if
-    /// there are no jobs, and then the thread must stop serving.
-    fn collect(&self, waiting: &mut VecDeque<Job>) -> Option<StopToken> {
-        let mut inbox = self.inbox.lock();
-        waiting.extend(inbox.jobs.drain(..));
-        (inbox.is_served, inbox.interrupt) = (!waiting.is_empty(), StopToken::new());
-        inbox.is_served.then(|| inbox.interrupt.clone())
-    }
-}
-
-impl Job {
-    /// Gives the job back if it has to go on waiting.
-    fn attempt(self, wait: Duration, interrupt: &StopToken, is_last_try: bool) -> Option<Self> {
-        let taken = {
-            let mut tx = self.loan.tx.lock();
-            let tx = tx.as_mut().filter(|_| !self.loan.is_cancelled.load(Ordering::SeqCst))?;
-            tx.stop_on(interrupt);
-            let taken = catch_panic(|| tx.take_batch(self.take.wait(wait)));
-            // The commit must not be cut short by what interrupts this thread.
-            tx.stop_on(&StopToken::new());
-            taken.and_then(|taken| taken)
-        };
-        match taken {
-            Ok(events) if events.is_empty() && !is_last_try => return Some(self),
-            taken => self.reply.send(taken),
-        }
-        None
-    }
-}
-
-/// Rolls back the take of a future that is dropped, before the drop returns.
-struct CancelOnDrop<'a> {
-    queue: &'a TakeQueue,
-    loan: Option<&'a Loan>,
-    origin: Origin,
-}
-
-impl Drop for CancelOnDrop<'_> {
-    fn drop(&mut self) {
-        if let Some(loan) = self.loan.filter(|_| !self.origin.is_forked()) {
-            loan.is_cancelled.store(true, Ordering::SeqCst);
-            self.queue.interrupt();
-            let _rolled_back = loan.tx.lock().take();
-        }
+    fn is_in_memory(&self) -> bool {
+        self.tx.is_in_memory()
     }
 }

@@ -14,6 +14,16 @@ pub(crate) trait AsyncTransaction: Transaction + Send + 'static {
         false
     }
 
+    /// The id of its channel, if it is on a file channel that this process owns.
+    fn channel_id(&self) -> Option<String> {
+        None
+    }
+
+    /// Puts events although it has taken some. Only one that has a channel id can.
+    fn put_beside_takes(&mut self, events: &[Event]) -> Result<()> {
+        self.put_batch(events)
+    }
+
     /// Whether a take that does not wait does no I/O either.
     fn is_in_memory(&self) -> bool {
         false

@@ -125,7 +125,12 @@ impl AsyncChannel for ChannelProcessor {
     fn put_batch_async(&self, batch: PutBatch) -> BoxFuture<'_, Result<Receipt>> {
         Box::pin(async move {
             self.check_process()?;
-            let (events, cursors) = batch.into_parts();
+            let (events, cursors, delay) = batch.into_parts();
+            if !delay.is_zero() {
+                let reason =
+                    "a processor cannot delay events: put the batch in one channel instead";
+                return Err(Error::Unsupported { reason: reason.to_owned() });
+            }
             if !cursors.is_empty() {
                 let reason = "a processor has no cursors: put the batch in one channel instead";
                 return Err(Error::Unsupported { reason: reason.to_owned() });

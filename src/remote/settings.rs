@@ -42,6 +42,7 @@ pub(super) fn to_map(settings: &Settings) -> SettingsMap {
         keep_alive: _,
         // It applies to one open only, so a takeover must not inherit it.
         lost_keys: _,
+        ..
     } = settings;
     let or_none = |limit: &Option<u64>| limit.map_or("none".into(), |limit| limit.to_string());
     let sync = match sync {

@@ -72,6 +72,13 @@ fn setting(key: &str, value: &DeValue<'_>) -> Result<Setting> {
             let setting = setting.ok_or_else(|| refuse(key, "each directory must be in quotes"))?;
             setting.check().map(|()| setting)
         }
+        DeValue::Array(items) if key == "readers" => {
+            let names: Option<Vec<String>> =
+                items.iter().map(|item| item.get_ref().as_str().map(String::from)).collect();
+            let setting =
+                Setting::Readers(names.ok_or_else(|| refuse(key, "each name must be in quotes"))?);
+            setting.check().map(|()| setting)
+        }
         DeValue::Table(_) => Err(refuse(key, "the file has no sections: remove this line")),
         _ => Err(refuse(key, "the value must be a whole decimal number, or text in quotes")),
     }

@@ -5,7 +5,7 @@ mod file;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::{Error, Result};
+use crate::{Backoff, Error, Result};
 
 pub(crate) use file::{SETTINGS_FILE, read_settings_file};
 
@@ -14,6 +14,13 @@ const MIB: u64 = 1 << 20;
 const GIB: u64 = 1 << 30;
 
 const MAX_DATA_DIRS: usize = 64;
+pub(crate) const MAX_READERS: usize = 1024;
+const MAX_READER_NAME_LEN: usize = 128;
+/// The longest delay, lease, retention or age: ten years.
+const LONGEST_TIME: Duration = Duration::from_secs(3653 * 24 * 3600);
+
+/// The reader that a take without a name uses.
+pub const DEFAULT_READER: &str = "default";
 
 /// When commits reach the disk.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -97,6 +104,24 @@ pub struct Settings {
     pub key_file: Option<PathBuf>,
     /// `None` encrypts if there is a key file, and never stops encrypting.
     pub encrypt: Option<bool>,
+    /// Those that an open adds if they are missing.
+    pub readers: Vec<String>,
+    /// `None` keeps what the channel remembers, and zero retains nothing.
+    pub retain: Option<Duration>,
+    /// `None` is no limit.
+    pub max_age: Option<Duration>,
+    /// `None` is no limit.
+    pub max_attempts: Option<u32>,
+    /// Before the second attempt.
+    pub retry_delay: Duration,
+    /// Before any attempt.
+    pub max_retry_delay: Duration,
+    /// `None` is no limit.
+    pub lease: Option<Duration>,
+    /// In events, for each reader.
+    pub max_deferred: u64,
+    /// A relative path starts at the channel's directory.
+    pub dead_letter: PathBuf,
     /// The names of keys whose data an open may drop, if it does not have them.
     pub(crate) lost_keys: Vec<String>,
 }
@@ -119,6 +144,15 @@ impl Default for Settings {
             compression: Compression::None,
             key_file: None,
             encrypt: None,
+            readers: Vec::new(),
+            retain: None,
+            max_age: None,
+            max_attempts: None,
+            retry_delay: Duration::from_secs(1),
+            max_retry_delay: Duration::from_secs(300),
+            lease: None,
+            max_deferred: 100_000,
+            dead_letter: "dead-letters".into(),
             lost_keys: Vec::new(),
         }
     }
@@ -143,6 +177,15 @@ impl Settings {
             Setting::Compression(value) => self.compression = value,
             Setting::KeyFile(value) => self.key_file = value,
             Setting::Encrypt(value) => self.encrypt = Some(value),
+            Setting::Readers(value) => self.readers = value,
+            Setting::Retain(value) => self.retain = Some(value),
+            Setting::MaxAge(value) => self.max_age = value,
+            Setting::MaxAttempts(value) => self.max_attempts = value,
+            Setting::RetryDelay(value) => self.retry_delay = value,
+            Setting::MaxRetryDelay(value) => self.max_retry_delay = value,
+            Setting::Lease(value) => self.lease = value,
+            Setting::MaxDeferred(value) => self.max_deferred = value,
+            Setting::DeadLetter(value) => self.dead_letter = value,
             Setting::LostKeys(value) => self.lost_keys = value,
         }
         Ok(())
@@ -157,6 +200,15 @@ impl Settings {
     /// needs several files under it.
     pub(crate) fn file_limit(&self) -> u64 {
         self.max_file_size.min(self.max_bytes.map_or(u64::MAX, |max| max / 8))
+    }
+
+    /// The pause after an event's attempt number `attempt` has failed. Up to a quarter more is added
+    /// by chance, so that events which failed together do not all come back together.
+    pub(crate) fn retry_pause(&self, attempt: u32) -> Duration {
+        let longest = self.max_retry_delay;
+        let pause = Backoff::new(self.retry_delay, longest).pause_after(attempt);
+        let jitter = pause.mul_f64(fastrand::f64() / 4.0);
+        if pause + jitter <= longest { pause + jitter } else { pause - jitter }
     }
 
     /// The room in each reserve file beyond its snapshots.
@@ -183,6 +235,15 @@ pub(crate) enum Setting {
     Compression(Compression),
     KeyFile(Option<PathBuf>),
     Encrypt(bool),
+    Readers(Vec<String>),
+    Retain(Duration),
+    MaxAge(Option<Duration>),
+    MaxAttempts(Option<u32>),
+    RetryDelay(Duration),
+    MaxRetryDelay(Duration),
+    Lease(Option<Duration>),
+    MaxDeferred(u64),
+    DeadLetter(PathBuf),
     LostKeys(Vec<String>),
 }
 
@@ -217,6 +278,18 @@ const KEYS: &[(&str, Parser)] = &[
     }),
     ("key-file", |text| or_none(text, |path| Ok(path.into())).map(Setting::KeyFile)),
     ("encrypt", |text| one_of(text, [("true", true), ("false", false)]).map(Setting::Encrypt)),
+    ("readers", |text| Ok(Setting::Readers(list(text)))),
+    ("retain", |text| duration_or(text, "none", Duration::ZERO, |d| d).map(Setting::Retain)),
+    ("max-age", |text| duration_or(text, "none", None, Some).map(Setting::MaxAge)),
+    ("max-attempts", |text| {
+        or_none(text, |text| count(text).map(|count| count.try_into().unwrap_or(u32::MAX)))
+            .map(Setting::MaxAttempts)
+    }),
+    ("retry-delay", |text| duration(text).map(Setting::RetryDelay)),
+    ("max-retry-delay", |text| duration(text).map(Setting::MaxRetryDelay)),
+    ("lease", |text| duration_or(text, "none", None, Some).map(Setting::Lease)),
+    ("max-deferred", |text| count(text).map(Setting::MaxDeferred)),
+    ("dead-letter", |text| Ok(Setting::DeadLetter(text.into()))),
     ("lost-keys", |text| Ok(Setting::LostKeys(list(text)))),
 ];
 
@@ -259,10 +332,60 @@ impl Setting {
             Self::KeyFile(Some(ref path)) if path.as_os_str().is_empty() => {
                 ("key-file", "the path of a file, or none")
             }
+            Self::Readers(ref names) if names.len() > MAX_READERS => {
+                ("readers", "at most 1024 names")
+            }
+            Self::Readers(ref names) => {
+                let checked = names.iter().try_for_each(|name| check_reader_name(name));
+                return checked.map_err(|error| refuse("readers", error.to_string()));
+            }
+            Self::Retain(time) if time > LONGEST_TIME => ("retain", "at most ten years"),
+            Self::MaxAge(Some(time)) if !(shortest..=LONGEST_TIME).contains(&time) => {
+                ("max-age", "from 1ms to ten years, or none")
+            }
+            Self::Lease(Some(time)) if !(shortest..=LONGEST_TIME).contains(&time) => {
+                ("lease", "from 1ms to ten years, or none")
+            }
+            Self::RetryDelay(time) if time > LONGEST_TIME => ("retry-delay", "at most ten years"),
+            Self::MaxRetryDelay(time) if time > LONGEST_TIME => {
+                ("max-retry-delay", "at most ten years")
+            }
+            Self::MaxAttempts(Some(count)) if !(1..=1_000_000).contains(&count) => {
+                ("max-attempts", "from 1 to 1000000, or none")
+            }
+            Self::MaxDeferred(events) if !(1..=1_000_000).contains(&events) => {
+                ("max-deferred", "from 1 to 1000000")
+            }
+            Self::DeadLetter(ref dir) if dir.as_os_str().is_empty() => {
+                ("dead-letter", "the path of a directory")
+            }
             _ => return Ok(()),
         };
         Err(refuse(key, format!("it must be {range}")))
     }
+}
+
+/// A name must come back the same from a list with commas.
+pub(crate) fn check_reader_name(name: &str) -> Result<()> {
+    let is_listable = name.trim() == name && !name.contains(|c: char| c == ',' || c.is_control());
+    if (1..=MAX_READER_NAME_LEN).contains(&name.len()) && is_listable {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "a reader cannot be named {name:?}: use 1 to {MAX_READER_NAME_LEN} bytes, with no comma, \
+         no control character and no space at either end"
+    )))
+}
+
+/// Checks a delay, or the extension of a lease.
+pub(crate) fn check_delay(delay: Duration) -> Result<()> {
+    if delay <= LONGEST_TIME {
+        return Ok(());
+    }
+    Err(Error::invalid(format!(
+        "a delay may be at most ten years, not {}",
+        humantime::format_duration(delay)
+    )))
 }
 
 pub(crate) fn refuse(key: &str, reason: impl Into<String>) -> Error {

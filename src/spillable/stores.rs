@@ -45,6 +45,13 @@ impl Shared {
             let reason = "it holds a file channel. Name a spillable one, or an empty directory";
             return Err(Error::NotAChannel { dir: dir.to_owned(), reason: reason.to_owned() });
         }
+        let Settings { readers, retain, max_age, .. } = &plan.settings;
+        if !readers.is_empty() || retain.is_some() || max_age.is_some() {
+            let reason =
+                "a spillable channel has no readers, retain or max-age: use a file channel"
+                    .to_owned();
+            return Err(Error::Unsupported { reason });
+        }
         let uncounted = options.files.clone().set("capacity", "none")?;
         // No limit may keep a close from saving what the channel has accepted.
         let head = uncounted
@@ -97,7 +104,7 @@ impl Shared {
             return Ok(false);
         }
         let discard = |file: &FileChannel, count| {
-            let dropped = file.log().drop_oldest(count, false);
+            let dropped = file.log().drop_oldest(None, count, false);
             dropped.map_err(Error::outside_commit)
         };
         let outcome = discard(&self.head, count).and_then(|from_head| {

@@ -4,6 +4,7 @@
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Rank {
     DirLocks,
+    Sweeper,
     EventReader,
     Checkpointer,
     LogLock,

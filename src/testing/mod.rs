@@ -6,9 +6,11 @@
 //!
 //! [`Conformance`] checks a channel of your own.
 
+mod clock;
 mod conformance;
 mod waiting;
 
+pub use self::clock::SimClock;
 pub use self::conformance::{Conformance, Part, Setup};
 pub use self::waiting::spawn_waiting;
 pub use crate::disk::sim::{Counters, Fault, Loss, Op, SimDisk, Step};

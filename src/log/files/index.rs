@@ -161,13 +161,13 @@ impl DataFiles {
         let mut parts = IdSet::default();
         parts.insert(bytes);
         self.unreadable(number).into_iter().for_each(|bad| parts.remove(bad));
-        parts.ranges().cloned().collect()
+        parts.ranges().collect()
     }
 
     /// The stretches of a file that have failed to read.
     pub fn unreadable(&self, number: u64) -> Vec<Range<u64>> {
         let index = self.index.lock();
-        index.unreadable.get(&number).into_iter().flat_map(IdSet::ranges).cloned().collect()
+        index.unreadable.get(&number).into_iter().flat_map(IdSet::ranges).collect()
     }
 
     pub fn has_unreadable(&self, number: u64) -> bool {

@@ -15,6 +15,8 @@ use crate::log::format::frame::{FrameHeader, SEAL_ROOM, SECTOR_LEN, Section};
 use crate::log::format::record::{Records, Verdict};
 use crate::log::ledger::Ledger;
 use crate::log::schedule::Schedule;
+use crate::log::state::readers::Change;
+use crate::log::state::sections::BYTES_PER_DEFERRED;
 use crate::log::state::{State, snapshot};
 use crate::settings::Settings;
 use crate::sync::{Mutex, Rank};
@@ -83,9 +85,31 @@ impl Segments {
 
     /// Goes on in a new file, with room for a frame of `len` bytes.
     pub fn roll(&self, active: &mut Option<ActiveFile>, len: u64, purpose: Purpose) -> Result<()> {
+        self.roll_changing(active, len, purpose, None)
+    }
+
+    /// Records `change`, made at the channel time `now_ms`, in a new file's snapshot. That file is in
+    /// the channel's own directory, so an older release meets its format before any other file's.
+    pub fn change(
+        &self,
+        active: &mut Option<ActiveFile>,
+        change: &Change,
+        now_ms: u64,
+    ) -> Result<()> {
+        self.roll_changing(active, 0, Purpose::Anchor, Some((change, now_ms)))
+    }
+
+    fn roll_changing(
+        &self,
+        active: &mut Option<ActiveFile>,
+        len: u64,
+        purpose: Purpose,
+        change: Option<(&Change, u64)>,
+    ) -> Result<()> {
         self.syncer.sync()?;
         active.iter().try_for_each(|active| self.check_in_place(active))?;
         let mut state = self.ledger.lock().state().clone();
+        change.into_iter().for_each(|(change, now_ms)| state.change(change, now_ms));
         let tail = state.position.offset;
         state.predecessor = active.as_ref().map(|_| state.position);
         // Where files are large enough to afford it, one bad page spares the other copy.
@@ -107,7 +131,7 @@ impl Segments {
             let (at_home, may_use_reserve) =
                 (purpose == Purpose::Anchor, is_last_try && purpose != Purpose::Fill);
             let need = Need { needed, wanted, at_home, may_use_reserve };
-            self.start_file(space, active, &state, &snapshots, need)
+            self.start_file(space, active, &state, &snapshots, need, change)
         })?;
         self.schedule.request_reclaim();
         Ok(())
@@ -122,6 +146,7 @@ impl Segments {
         state: &State,
         snapshots: &[u8],
         need: Need,
+        change: Option<(&Change, u64)>,
     ) -> Result<()> {
         let fail = |error| self.ledger.fail(error);
         let (number, blank) = (space.next_number(), space.blank(need)?);
@@ -147,7 +172,8 @@ impl Segments {
         };
         *active =
             Some(ActiveFile::new(&self.files, number, blank.handle.clone(), layout).map_err(fail)?);
-        self.syncer.switch_to(blank.handle, start, state.predecessor);
+        self.syncer
+            .switch_to(blank.handle, |ledger| ledger.start_file(start, state.predecessor, change));
         self.schedule.note_new_file();
         Ok(())
     }
@@ -257,6 +283,16 @@ impl Segments {
 
     pub fn restore_reserve(&self) -> Result<()> {
         self.with_space_reclaiming(|space, _| space.restore_reserve(&self.syncer))
+    }
+
+    /// Grows the reserve to hold the snapshots of a state with this many deferred events. That comes
+    /// before they are logged, because a full disk can be drained only if the snapshot fits.
+    pub fn reserve_for_deferred(&self, count: u64) -> Result<()> {
+        let len = 2 * count * BYTES_PER_DEFERRED;
+        if len <= self.ledger.lock().usage().snapshots_room {
+            return Ok(());
+        }
+        self.with_space_reclaiming(|space, _| space.grow_reserve(len, &self.syncer))
     }
 
     /// Sizes the reserve for a file whose snapshots take `len` bytes.

@@ -46,6 +46,8 @@ pub(crate) struct Space {
     min_free_space: u64,
     file_limit: u64,
     takes_room: u64,
+    /// A spare keeps its old bytes, which under `max-age` must leave the disk.
+    may_recycle: bool,
     /// That of the next data file.
     next_number: u64,
     key: Option<KeyId>,
@@ -80,6 +82,7 @@ impl Space {
             min_free_space: settings.min_free_space,
             file_limit: settings.file_limit(),
             takes_room: settings.takes_room(),
+            may_recycle: settings.max_age.is_none(),
             next_number,
             key,
             spare: None,
@@ -103,7 +106,7 @@ impl Space {
                 self.reserve[slot] = entry.len;
             }
         }
-        if self.max_bytes.is_some_and(|max| self.total() > max) {
+        if !self.may_recycle || self.max_bytes.is_some_and(|max| self.total() > max) {
             self.drop_spare()
         } else {
             Ok(())
@@ -123,6 +126,7 @@ impl Space {
             sealed: self.files.sum(sealed) + self.being_removed,
             file_bytes: self.files.sum(|_, len| len) + spare + self.reserve.iter().sum::<u64>(),
             is_reserve_whole: self.is_reserve_whole(),
+            snapshots_room: self.snapshots_room,
         }
     }
 
@@ -146,7 +150,20 @@ impl Space {
 
     /// Sizes the reserve for a file whose snapshots take `len` bytes.
     pub fn expect_snapshots(&mut self, len: u64) {
-        self.snapshots_room = self.snapshots_room.max(len.max(2 * BLOCK_LEN).next_power_of_two());
+        if len >= self.snapshots_room {
+            self.snapshots_room = rounded_up(len.max(2 * BLOCK_LEN));
+        }
+    }
+
+    /// As [`expect_snapshots`](Self::expect_snapshots), but only if the space is to be had now.
+    pub fn grow_reserve(&mut self, snapshots_len: u64, syncer: &Syncer) -> Result<()> {
+        let before = self.snapshots_room;
+        // Most of `max-bytes` must stay for the events themselves.
+        if let Some(max) = self.max_bytes.filter(|max| 8 * rounded_up(snapshots_len) > *max) {
+            return Err(Error::Full { limit: Limit::new("max-bytes", max) });
+        }
+        self.expect_snapshots(snapshots_len);
+        self.restore_reserve(syncer).inspect_err(|_| self.snapshots_room = before)
     }
 
     pub fn restore_reserve(&mut self, syncer: &Syncer) -> Result<()> {
@@ -301,6 +318,7 @@ impl Space {
         {
             self.reserve[slot] = self.reuse(number, &file, RESERVE[slot], self.reserve_len())?.len;
         } else if is_sound
+            && self.may_recycle
             && self.spare.is_none()
             && self.dirs.iter().any(|dir| dir == file.dir())
             && self.max_bytes.is_none_or(|max| self.total() <= max)
@@ -385,6 +403,11 @@ impl Space {
         self.files.disk().rename(&file.path, &path).at("rename", &file.path)?;
         Ok(DataFile { path, len: file.len })
     }
+}
+
+/// To a power of two, or from 2 MiB on to a whole MiB.
+fn rounded_up(len: u64) -> u64 {
+    len.next_power_of_two().min(len.next_multiple_of(1 << 20))
 }
 
 fn less_may_fit(error: &Error) -> bool {

@@ -63,15 +63,10 @@ impl Syncer {
 
     /// Goes on in a new file. The ledger moves in the same step, so that no sync of the old file is
     /// ever counted for the new one.
-    pub fn switch_to(
-        &self,
-        file: Arc<dyn DiskFile>,
-        start: Position,
-        predecessor: Option<Position>,
-    ) {
+    pub fn switch_to(&self, file: Arc<dyn DiskFile>, move_ledger: impl FnOnce(&Ledger)) {
         let mut last_file = self.last_file.lock();
         *last_file = Some(file);
-        self.ledger.lock().start_file(start, predecessor);
+        move_ledger(&self.ledger);
     }
 
     /// Waits for a sync that is under way, and lets go of the file.

@@ -1,5 +1,6 @@
 //! The bytes on disk, as `docs/format.md` describes them. Nothing here does I/O.
 
+pub(crate) mod consumer;
 pub(crate) mod events;
 pub(crate) mod frame;
 pub(crate) mod packing;
@@ -10,8 +11,16 @@ use std::ops::Range;
 
 use crate::wire::{ByteReader, ByteWriter};
 
-/// The format version that this release writes, and the latest that it reads.
-pub(crate) const VERSION: u32 = 1;
+/// A channel stays in the first version until it uses a feature that needs the second.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Version {
+    #[default]
+    V1 = 1,
+    V2 = 2,
+}
+
+/// The latest format version that this release reads.
+pub(crate) const VERSION: u32 = Version::V2 as u32;
 
 /// Decoders refuse larger ids, file numbers and totals, so that sums of them cannot overflow.
 pub(super) const MAX_NUMBER: u64 = 1 << 62;

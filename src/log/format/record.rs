@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::consumer::{ConsumerRecords, FIRST_READER, MAX_DELAYED, ReaderId};
 use super::packing::{KeyId, Packing, Value};
 use super::{MAX_IN_FILE, MAX_NUMBER, Position, decode_ids, encode_ids};
 use crate::wire::{ByteReader, ByteWriter};
@@ -19,6 +20,9 @@ mod tag {
     pub const OPEN: u8 = 10;
     pub const CLOSE: u8 = 11;
     pub const SEAL: u8 = 12;
+    pub const NOTE: u8 = 17;
+    pub const COPY: u8 = 18;
+    pub const RELEASE: u8 = 19;
 }
 
 /// Names a transaction that spans frames. Those that fit in one use [`ANONYMOUS`].
@@ -31,6 +35,7 @@ pub(crate) struct Records {
     pub put: Option<Put>,
     pub takes: Vec<Taken>,
     pub cursors: Vec<CursorChange>,
+    pub consumer: ConsumerRecords,
     pub verdict: Verdict,
 }
 
@@ -79,6 +84,7 @@ pub(crate) enum DiscardReason {
     Dropped = 0,
     Skipped = 1,
     Repaired = 2,
+    Expired = 3,
 }
 
 /// The last record of a frame.
@@ -100,11 +106,25 @@ pub(crate) enum Verdict {
     Close { next_id: u64 },
     /// The file ends here, and the log goes on in `next_file`.
     Seal { next_id: u64, next_file: u64 },
+    /// The frame's attempts and clock count. It is no transaction, and ends none.
+    Note,
+    /// The frame's events are copies of those with ids from `first_id`, which were committed at
+    /// `time_ms`. Those that are still stored are read from here from now on.
+    Copy { time_ms: u64, first_id: u64 },
+    /// The frame's takes name retained events that are no longer kept. None was committed after
+    /// `newest_ms`.
+    Release { newest_ms: u64 },
 }
 
 impl From<Verdict> for Records {
     fn from(verdict: Verdict) -> Self {
-        Self { put: None, takes: Vec::new(), cursors: Vec::new(), verdict }
+        Self {
+            put: None,
+            takes: Vec::new(),
+            cursors: Vec::new(),
+            consumer: ConsumerRecords::default(),
+            verdict,
+        }
     }
 }
 
@@ -128,6 +148,48 @@ impl Records {
             Verdict::Commit { first_id, .. } => Some(first_id..first_id + self.put_count()),
             _ => None,
         }
+    }
+
+    /// The ids of the events that this frame holds copies of.
+    pub fn copied_ids(&self) -> Option<Range<u64>> {
+        match self.verdict {
+            Verdict::Copy { first_id, .. } => Some(first_id..first_id + self.put_count()),
+            _ => None,
+        }
+    }
+
+    /// When the frame's events were committed, if it commits or copies any.
+    pub fn commit_time(&self) -> Option<u64> {
+        match self.verdict {
+            Verdict::Commit { time_ms, .. } | Verdict::Copy { time_ms, .. } => Some(time_ms),
+            _ => None,
+        }
+    }
+
+    /// The reader whose takes and attempts these are. `None` if they are for every reader.
+    pub fn reader(&self) -> Option<ReaderId> {
+        match self.verdict {
+            Verdict::Discard { .. } | Verdict::Release { .. } => self.consumer.reader,
+            _ => self.consumer.reader.or(Some(FIRST_READER)),
+        }
+    }
+
+    /// Names the reader, in the way that version 1 can read if it is the first.
+    pub fn for_reader(mut self, reader: ReaderId) -> Self {
+        self.consumer.reader = Some(reader).filter(|reader| *reader != FIRST_READER);
+        self
+    }
+
+    /// Whether they must stay out of a file of version 1, whose readers would cut them off as torn.
+    pub fn need_version_2(&self) -> bool {
+        let is_new = matches!(
+            self.verdict,
+            Verdict::Note
+                | Verdict::Copy { .. }
+                | Verdict::Release { .. }
+                | Verdict::Discard { reason: DiscardReason::Expired }
+        );
+        is_new || !self.consumer.is_empty()
     }
 
     /// The key of whatever is encrypted in the frame itself.
@@ -156,12 +218,14 @@ impl Records {
             taken.encode(out);
         }
         self.cursors.iter().for_each(|change| change.encode(out));
+        self.consumer.encode(out);
         self.verdict.encode(out);
     }
 
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         let input = &mut ByteReader::new(bytes);
         let (mut put, mut takes, mut cursors) = (None, Vec::new(), Vec::new());
+        let mut consumer = ConsumerRecords::default();
         loop {
             match input.clone().u8()? {
                 tag::PUT if put.is_none() => {
@@ -170,12 +234,17 @@ impl Records {
                 }
                 tag::TAKE => takes.push(input.u8().and_then(|_| Taken::decode(input))?),
                 tag::SET_CURSOR | tag::REMOVE_CURSOR => cursors.push(CursorChange::decode(input)?),
+                tag if ConsumerRecords::has_tag(tag) => consumer.decode_one(input)?,
                 _ => break,
             }
         }
-        let records = Self { put, takes, cursors, verdict: Verdict::decode(input)? };
-        let ids_fit = records.committed_ids().is_none_or(|ids| ids.end <= MAX_NUMBER);
-        (input.is_empty() && ids_fit).then_some(records)
+        let records = Self { put, takes, cursors, consumer, verdict: Verdict::decode(input)? };
+        let ids_fit = records
+            .committed_ids()
+            .or(records.copied_ids())
+            .is_none_or(|ids| ids.end <= MAX_NUMBER);
+        (input.is_empty() && ids_fit && records.consumer.delayed() <= MAX_DELAYED)
+            .then_some(records)
     }
 }
 
@@ -203,6 +272,13 @@ impl Verdict {
             }
             Self::Close { next_id } => numbers(tag::CLOSE, &[next_id]),
             Self::Seal { next_id, next_file } => numbers(tag::SEAL, &[next_id, next_file]),
+            Self::Note => out.tagged(tag::NOTE, |_| {}),
+            Self::Copy { time_ms, first_id } => {
+                out.tagged(tag::COPY, |out| {
+                    [time_ms, first_id].into_iter().for_each(|it| out.varint(it))
+                });
+            }
+            Self::Release { newest_ms } => out.tagged(tag::RELEASE, |out| out.varint(newest_ms)),
         }
     }
 
@@ -224,8 +300,10 @@ impl Verdict {
             tag::ROLLBACK => Self::Rollback { tx: number(input)? },
             tag::PENDING => Self::Pending { tx: number(input)? },
             tag::DISCARD => {
-                use DiscardReason::{Dropped, Repaired, Skipped};
-                Self::Discard { reason: [Dropped, Skipped, Repaired][input.at_most(2)? as usize] }
+                use DiscardReason::{Dropped, Expired, Repaired, Skipped};
+                Self::Discard {
+                    reason: [Dropped, Skipped, Repaired, Expired][input.at_most(3)? as usize],
+                }
             }
             tag::OPEN => {
                 let previous_epoch = input.varint()?.try_into().ok()?;
@@ -234,6 +312,14 @@ impl Verdict {
             }
             tag::CLOSE => Self::Close { next_id: number(input)? },
             tag::SEAL => Self::Seal { next_id: number(input)?, next_file: number(input)? },
+            tag::NOTE => input.bytes().map(|_| Self::Note)?,
+            tag::COPY => {
+                let fields = &mut ByteReader::new(input.bytes()?);
+                Self::Copy { time_ms: number(fields)?, first_id: number(fields)? }
+            }
+            tag::RELEASE => {
+                Self::Release { newest_ms: number(&mut ByteReader::new(input.bytes()?))? }
+            }
             _ => return None,
         })
     }
@@ -250,6 +336,14 @@ impl Put {
 impl Taken {
     pub fn count(&self) -> u64 {
         self.ids.end - self.ids.start
+    }
+
+    /// Some of its ids. The place to resume at holds only for those after the last.
+    pub fn part(&self, ids: Range<u64>) -> Self {
+        Self {
+            resume: if ids.end == self.ids.end { self.resume } else { Position::default() },
+            ids,
+        }
     }
 
     pub fn encode(&self, out: &mut Vec<u8>) {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::checkpointer::Checkpointer;
-use super::files::segments::Segments;
+use super::files::segments::{Purpose, Segments};
 use super::files::syncer::Syncer;
 use super::ledger::Ledger;
 use super::schedule::{Due, Schedule};
@@ -58,10 +58,14 @@ impl Maintenance {
         }
     }
 
-    pub fn start_thread(self: &Arc<Self>) -> io::Result<()> {
+    /// The thread also calls `sweep` whenever it wakes, and again within the time that that gives.
+    pub fn start_thread(
+        self: &Arc<Self>,
+        sweep: impl Fn() -> Duration + Send + 'static,
+    ) -> io::Result<()> {
         let this = self.clone();
         self.schedule.hand_to_thread();
-        let work = move || drop(this.ledger.fail_on_panic(|| this.run()));
+        let work = move || drop(this.ledger.fail_on_panic(|| this.run(sweep)));
         thread::Builder::new().name("channel-upkeep".into()).spawn(work).map(drop)
     }
 
@@ -69,15 +73,16 @@ impl Maintenance {
         self.schedule.stop();
     }
 
-    fn run(&self) {
+    fn run(&self, sweep: impl Fn() -> Duration) {
         let sync_interval = match self.settings.sync {
             SyncPolicy::Interval(interval) => interval,
             SyncPolicy::Commit => Duration::MAX,
         };
         let mut next_sync = Deadline::After(sync_interval);
         let mut next_checkpoint = Deadline::After(self.settings.checkpoint_interval);
-        while let Some(due) =
-            self.schedule.due_for_thread(next_sync.remaining().min(next_checkpoint.remaining()))
+        while let Some(due) = self
+            .schedule
+            .due_for_thread(sweep().min(next_sync.remaining()).min(next_checkpoint.remaining()))
         {
             if next_sync.remaining().is_zero() {
                 next_sync = Deadline::After(sync_interval).started();
@@ -141,6 +146,11 @@ impl Maintenance {
         })
     }
 
+    /// Starts a new anchor, so that the active file and the old anchor can be reclaimed.
+    pub fn roll_home(&self) -> Result<()> {
+        self.appender.with_active_file(|active| self.segments.roll(active, 0, Purpose::Anchor))
+    }
+
     pub fn after_open_record(&self) {
         warn_on_error("restore the reserve", self.segments.restore_reserve());
         self.reclaim();
@@ -165,7 +175,7 @@ impl Maintenance {
         self.appender.close();
     }
 
-    fn reclaim(&self) {
+    pub fn reclaim(&self) {
         warn_on_error("reclaim a file", self.segments.reclaim());
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::rescue::{Rescued, Rescuer};
 use crate::damage::{BAD_FRAME, Damage};
+use crate::log::files::index::DataFiles;
 use crate::log::files::scanner::{Frame, Scanner};
 use crate::log::format::Position;
 use crate::log::format::events::EventDecoder;
@@ -13,6 +14,7 @@ use crate::log::format::frame::HEADER_LEN;
 use crate::log::format::packing::KeyId;
 use crate::log::format::record::{Extent, Taken};
 use crate::log::pack::{ALTERED, Packer, Refusal};
+use crate::log::state::ChannelId;
 use crate::log::state::queue::Run;
 use crate::{Error, Event};
 
@@ -50,6 +52,13 @@ pub(crate) struct Batch {
     /// One entry per commit, so that any prefix of the batch knows where reading resumes.
     pub taken: Vec<Taken>,
     pub bytes: u64,
+    /// Events that were committed before this channel time are passed over, and listed in `expired`.
+    pub oldest_ms: u64,
+    pub expired: Vec<Range<u64>>,
+    /// What turns channel time into that of the wall clock.
+    pub clock_offset_ms: i64,
+    /// For the events that are read next.
+    pub attempts: u32,
 }
 
 impl Batch {
@@ -92,6 +101,10 @@ enum Located {
 struct Place {
     commit: Range<Position>,
     commit_ids: Range<u64>,
+    /// `None` if the commit record is damaged.
+    time_ms: Option<u64>,
+    /// The frame holds copies, so it tells nothing of where other ids are.
+    is_copy: bool,
     events_start: Position,
     events: EventDecoder,
 }
@@ -107,6 +120,12 @@ impl EventReader {
     pub fn new(scanner: Scanner, packer: Arc<Packer>) -> Self {
         let rescuer = Rescuer::new(scanner.files().clone(), scanner.salt());
         Self { scanner, packer, place: None, rescuer, harmless: BTreeSet::new() }
+    }
+
+    /// For finding commits, which takes no key and little reading.
+    pub fn for_commits(files: &Arc<DataFiles>, channel: ChannelId) -> Self {
+        let scanner = Scanner::new(files.clone(), channel.salt()).with_small_blocks();
+        Self::new(scanner, Packer::new(files.home(), channel, Vec::new()).into())
     }
 
     /// For reading a log that is not open, and so may end without a frame that gives the next id.
@@ -140,6 +159,13 @@ impl EventReader {
             let loaded = self.place.take_if(|place| place.leads_to(run, ids.start));
             let mut place = loaded.map_or_else(|| self.seek(run, ids.start), Ok)?;
             let (first, end) = (ids.start, ids.end.min(place.events.remaining().end));
+            if place.time_ms.is_some_and(|time_ms| time_ms < batch.oldest_ms) {
+                batch.expired.push(first..end);
+                (ids.start, self.place) = (end, Some(place));
+                continue;
+            }
+            let committed_ms =
+                place.time_ms.map_or(0, |it| it.saturating_add_signed(batch.clock_offset_ms));
             let mut outcome = Ok(());
             while ids.start < end {
                 let is_next = place.events.remaining().start == ids.start;
@@ -156,7 +182,7 @@ impl EventReader {
                     }
                     Ok(event) => {
                         batch.bytes += event.size();
-                        batch.events.push(event);
+                        batch.events.push(event.with_history(committed_ms, batch.attempts));
                         ids.start += 1;
                     }
                     Err(bad) => {
@@ -168,7 +194,10 @@ impl EventReader {
                 }
             }
             if first < ids.start {
-                batch.note(Taken { ids: first..ids.start, resume: place.commit.start });
+                batch.note(Taken {
+                    ids: first..ids.start,
+                    resume: if place.is_copy { Position::default() } else { place.commit.start },
+                });
             }
             self.place = Some(place);
             if ids.start < end {
@@ -296,8 +325,9 @@ impl EventReader {
             let (bytes, lost) = (extent.position.offset..events_start.offset, events.remaining());
             return Err(self.damage(events_start.file, bytes, id..lost.start, BAD_FRAME, run));
         }
+        let (time_ms, is_copy) = (commit.records.commit_time(), run.is_copy);
         let commit = commit.header.position..commit.header.end();
-        Ok(Place { commit, commit_ids, events_start, events })
+        Ok(Place { commit, commit_ids, time_ms, is_copy, events_start, events })
     }
 
     /// Loads the first of the `lost` events from what is left of their frames, in `bytes`.
@@ -309,14 +339,21 @@ impl EventReader {
         lost: Range<u64>,
     ) -> Result<Place, Fault> {
         let file = run.start.file;
-        for stretch in stretches.into_iter().filter(|_| run.key.is_none()) {
+        for stretch in stretches.into_iter().filter(|_| run.key.is_none() && !run.is_copy) {
             let rescued = self.rescuer.commit(stretch.clone(), !run.borrowed_files.is_empty())?;
             let Some(rescued) = rescued else { continue };
             let (saved, events_start) = (rescued.events.remaining(), rescued.bytes.start);
             if saved.contains(&lost.start) {
                 self.note_rescue(stretch.start, &rescued);
                 let events = rescued.events;
-                return Ok(Place { commit: stretch, commit_ids: saved, events_start, events });
+                return Ok(Place {
+                    commit: stretch,
+                    commit_ids: saved,
+                    time_ms: None,
+                    is_copy: false,
+                    events_start,
+                    events,
+                });
             } else if lost.start < saved.start {
                 let (bytes, ids) = (bytes.start..events_start.offset, lost.start..saved.start);
                 return Err(self.damage(file, bytes, ids, BAD_FRAME, run));
@@ -342,8 +379,11 @@ impl EventReader {
     /// that commit never turns up.
     fn find_commit(&mut self, run: &Run, id: u64) -> Result<Located, Fault> {
         // A frame before the run is no guide: a contradictory one may claim to end inside it.
-        let is_on_the_way =
-            |place: &&Place| place.commit.start >= run.start && place.commit_ids.start <= id;
+        let is_on_the_way = |place: &&Place| {
+            !(place.is_copy || run.is_copy)
+                && place.commit.start >= run.start
+                && place.commit_ids.start <= id
+        };
         let known = self.place.as_ref().filter(is_on_the_way).map(|place| {
             if id < place.commit_ids.end { place.commit.start } else { place.commit.end }
         });
@@ -358,7 +398,11 @@ impl EventReader {
                 at = next;
                 continue;
             };
-            match frame.records.committed_ids() {
+            match if run.is_copy {
+                frame.records.copied_ids()
+            } else {
+                frame.records.committed_ids()
+            } {
                 Some(ids) if ids.contains(&id) => return Ok(Located::Commit(frame, ids)),
                 Some(ids) if ids.start > id => {
                     lost.end = ids.start;

@@ -5,10 +5,7 @@ use std::sync::Arc;
 
 use super::events::{EventReader, Fault};
 use crate::log::files::index::DataFiles;
-use crate::log::files::scanner::Scanner;
 use crate::log::format::Position;
-use crate::log::format::record::Verdict;
-use crate::log::pack::Packer;
 use crate::log::state::ChannelId;
 use crate::log::state::queue::Run;
 
@@ -37,22 +34,18 @@ impl HeadCommit {
         if self.ids.contains(&id) {
             return;
         }
-        let known = Some(self.resume_for(id)).filter(|known| known.file == run.start.file);
-        let run = Run { start: known.unwrap_or_default().max(run.start), ..run.clone() };
-        let scanner = Scanner::new(files.clone(), channel.salt()).with_small_blocks();
-        let packer = Packer::new(files.home(), channel, Vec::new());
-        *self = match EventReader::new(scanner, packer.into()).intact_commit(&run, id) {
+        let mut run = run.clone();
+        run.resume_at(self.resume_for(id));
+        let start = if run.is_copy { Position::default() } else { run.start };
+        *self = match EventReader::for_commits(files, channel).intact_commit(&run, id) {
             Ok((frame, ids)) => {
-                let time_ms = match frame.records.verdict {
-                    Verdict::Commit { time_ms, .. } => Some(time_ms),
-                    _ => None,
-                };
-                Self { ids, position: frame.header.position, time_ms }
+                let position = if run.is_copy { start } else { frame.header.position };
+                Self { ids, position, time_ms: frame.records.commit_time() }
             }
             Err(Fault::Damage(damage)) => {
-                Self { ids: damage.events.unwrap_or_default(), position: run.start, time_ms: None }
+                Self { ids: damage.events.unwrap_or_default(), position: start, time_ms: None }
             }
-            Err(_) => Self { ids: id..id, position: run.start, time_ms: None },
+            Err(_) => Self { ids: id..id, position: start, time_ms: None },
         };
     }
 }

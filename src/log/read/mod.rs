@@ -1,5 +1,7 @@
 //! Reading events back: for takers, for statistics, and out of damaged frames.
 
+pub(super) mod ages;
+pub(crate) mod dispatcher;
 pub(crate) mod events;
 pub(crate) mod head;
 pub(crate) mod report;

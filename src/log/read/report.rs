@@ -1,64 +1,111 @@
 //! Deriving a channel's gauges from its state.
 
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use super::head::HeadCommit;
 use crate::log::files::index::DataFiles;
-use crate::log::state::State;
+use crate::log::state::claims::Claims;
 use crate::log::state::id_set::IdSet;
-use crate::{FileHolder, Health, Stats};
+use crate::log::state::queue::Run;
+use crate::log::state::{ChannelId, State};
+use crate::settings::DEFAULT_READER;
+use crate::{FileHolder, ReaderStats, Stats};
 
-/// Adds to `stats` all that follows from the state. `pinned` is the oldest file of an open put.
+/// The oldest unfinished event of each reader that has one, by the reader's name, with its run.
+pub(crate) struct OldestEvents(Vec<(String, Run, u64)>);
+
+/// Adds to `stats` all that follows from the state, and does no I/O. `pinned` is the oldest file of an
+/// open put.
 pub(crate) fn describe(
     state: &State,
-    claimed: &IdSet,
+    claims: &mut Claims,
     pinned: Option<u64>,
-    files: &Arc<DataFiles>,
-    head: &mut HeadCommit,
+    files: &DataFiles,
     stats: &mut Stats,
-) {
-    stats.events = state.queue.len();
-    stats.available = state.queue.unclaimed(claimed);
-    stats.takes_in_flight = stats.events - stats.available;
+) -> OldestEvents {
+    let mut oldest_events = Vec::new();
+    for (id, reader) in &state.readers.by_id {
+        let own = ReaderStats {
+            events: state.queue.count_outside(&reader.finished),
+            available: claims.available(state, *id),
+            takes_in_flight: state.queue.count(claims.claimed(Some(*id))),
+            deferred: claims.deferred(state, *id),
+            dropped: reader.dropped,
+            oldest_event_age: None,
+        };
+        stats.takes_in_flight += own.takes_in_flight;
+        stats.readers.insert(reader.name.clone(), own);
+        let oldest = state.queue.first_outside(&[&reader.finished], 0);
+        oldest_events
+            .extend(oldest.map(|(run, ids)| {
+                (reader.name.clone(), reader.resumed(run, ids.start), ids.start)
+            }));
+    }
+    let most_available = || stats.readers.values().map(|reader| reader.available).max();
+    stats.available = stats
+        .readers
+        .get(DEFAULT_READER)
+        .map(|it| it.available)
+        .or_else(most_available)
+        .unwrap_or(0);
+    (stats.events, stats.retained) = (state.unfinished(), state.retention.len);
     stats.puts_in_flight += state.prepared_puts();
-    stats.bytes = state.queue.bytes();
+    let share = u128::from(state.queue.bytes()) * u128::from(stats.events);
+    stats.bytes = share.checked_div(state.queue.len().into()).unwrap_or(0) as u64;
 
-    let age = Some(stats.health)
-        .filter(|health| *health != Health::Closed)
-        .and_then(|_| oldest_age(state, files, head));
     let oldest = state.needed_files().first().copied().into_iter().chain(pinned).min();
     let oldest = oldest.unwrap_or(state.position.file);
     let file = stats.file.get_or_insert_default();
     file.data_files = files.sum(|_, _| 1);
-    file.oldest_file = Some((files.path(oldest), holder(state, claimed, pinned, oldest)));
-    file.oldest_event_age = age;
+    file.oldest_file = Some((files.path(oldest), holder(state, claims, pinned, oldest)));
     file.totals = state.totals;
+    OldestEvents(oldest_events)
 }
 
-fn oldest_age(state: &State, files: &Arc<DataFiles>, head: &mut HeadCommit) -> Option<Duration> {
-    let run = state.queue.runs().next()?;
-    head.seek(files, state.channel, run, run.ids.start);
-    let time_ms = head.time_ms()?;
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    Some(now.saturating_sub(Duration::from_millis(time_ms)))
+impl OldestEvents {
+    /// Reads when they were committed, and adds their ages to `stats`. `heads` is what was read for
+    /// the last such call.
+    pub fn add_ages(
+        self,
+        files: &Arc<DataFiles>,
+        channel: ChannelId,
+        now_ms: u64,
+        heads: &mut BTreeMap<String, HeadCommit>,
+        stats: &mut Stats,
+    ) {
+        heads.retain(|name, _| stats.readers.contains_key(name));
+        for (name, run, id) in self.0 {
+            let head = heads.entry(name.clone()).or_default();
+            head.seek(files, channel, &run, id);
+            let age =
+                head.time_ms().map(|time_ms| Duration::from_millis(now_ms.saturating_sub(time_ms)));
+            stats.readers.entry(name).or_default().oldest_event_age = age;
+            let file = stats.file.get_or_insert_default();
+            file.oldest_event_age = file.oldest_event_age.max(age);
+        }
+    }
 }
 
-fn holder(state: &State, claimed: &IdSet, pinned: Option<u64>, file: u64) -> FileHolder {
+fn holder(state: &State, claims: &Claims, pinned: Option<u64>, file: u64) -> FileHolder {
     let runs = || state.queue.runs().filter(|run| run.files().any(|needed| needed == file));
-    if runs().any(|run| claimed.gap_from(run.ids.start).start < run.ids.end) {
+    if runs().any(|run| claims.is_awaited(state, &run.ids)) {
         return FileHolder::Backlog;
     }
+    let is_in_file =
+        |ids: &Range<u64>| state.queue.overlapping(ids).any(|run| run.files().any(|it| it == file));
     let prepared = state.prepared.iter().find(|prepared| {
-        let takes = || prepared.takes.iter().map(|taken| &taken.ids);
         prepared.extents.iter().any(|extent| extent.position.file == file)
-            || runs()
-                .any(|run| takes().any(|ids| ids.start < run.ids.end && run.ids.start < ids.end))
+            || prepared.takes.iter().any(|taken| is_in_file(&taken.ids))
     });
+    let is_outside = |set: &IdSet, run: &Run| set.gaps(run.ids.clone()).next().is_some();
     match prepared {
         Some(prepared) => FileHolder::Prepared(prepared.label.xid.clone()),
-        None if runs().next().is_some() => FileHolder::OpenTake,
+        None if runs().any(|run| is_outside(&state.retention.ids, run)) => FileHolder::OpenTake,
         None if pinned == Some(file) => FileHolder::OpenPut,
+        None if runs().next().is_some() => FileHolder::Retention,
         None => FileHolder::Writer,
     }
 }

@@ -1,60 +1,74 @@
 //! Claiming events for a take, reading them, and removing events without delivering them.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::events::{Batch, EventReader, Fault};
 use super::head::HeadCommit;
 use super::report::describe;
+use crate::clock::{ChannelClock, millis};
 use crate::log::commit::Committer;
 use crate::log::files::index::DataFiles;
 use crate::log::files::quarantine;
 use crate::log::files::scanner::Scanner;
-use crate::log::format::Position;
+use crate::log::format::consumer::ReaderId;
 use crate::log::format::record::{DiscardReason, Records, Taken, Verdict};
+use crate::log::format::{Position, Version};
 use crate::log::ledger::Ledger;
 use crate::log::pack::Packer;
+use crate::log::state::claims::{Mode, Offer};
 use crate::log::state::queue::Run;
 use crate::log::state::{ChannelId, PreparedTx, State};
 use crate::log::write::request::Request;
+use crate::settings::Settings;
 use crate::sync::{Mutex, Rank};
 use crate::wait::Wait;
-use crate::{Damage, Error, Event, OnDamage, Result, Stats, Take};
+use crate::{Damage, Error, Event, Health, OnDamage, Result, Stats, Take};
 
 /// The most ranges in one discard record, so that it fits in the reserve.
-const RANGES_PER_DISCARD: usize = 256;
+pub(crate) const RANGES_PER_DISCARD: usize = 256;
 
 pub(crate) struct Takers {
-    /// Takers read under this lock, which no put needs.
-    reader: Mutex<EventReader>,
-    /// Copied out for use, so that it is never locked during I/O.
-    head: Mutex<HeadCommit>,
-    on_damage: OnDamage,
+    /// One reader's takers read in turn, under a lock that no put and no other reader needs.
+    readers: Mutex<BTreeMap<ReaderId, Arc<Mutex<EventReaders>>>>,
+    /// Each reader's oldest commit, by name. Copied out for use, so it is never locked during I/O.
+    heads: Mutex<BTreeMap<String, HeadCommit>>,
     channel: ChannelId,
     /// The next id and the end of the log, as this open found them.
     opened_at: (u64, Position),
+    clock: ChannelClock,
+    settings: Arc<Settings>,
+    packer: Arc<Packer>,
     files: Arc<DataFiles>,
     committer: Arc<Committer>,
     ledger: Arc<Ledger>,
 }
 
+/// Deferred events lie anywhere, so reading them must not lose the place of reading in order.
+struct EventReaders {
+    in_order: EventReader,
+    deferred: EventReader,
+}
+
 impl Takers {
     pub fn new(
         state: &State,
-        on_damage: OnDamage,
+        clock: &ChannelClock,
+        settings: &Arc<Settings>,
         packer: &Arc<Packer>,
         files: &Arc<DataFiles>,
         committer: &Arc<Committer>,
         ledger: &Arc<Ledger>,
     ) -> Self {
-        let reader =
-            EventReader::new(Scanner::new(files.clone(), state.channel.salt()), packer.clone());
         Self {
-            reader: Mutex::ranked(Rank::EventReader, reader),
-            head: Mutex::default(),
-            on_damage,
+            readers: Mutex::default(),
+            heads: Mutex::default(),
             channel: state.channel,
             opened_at: (state.next_id, state.position),
+            clock: clock.clone(),
+            settings: settings.clone(),
+            packer: packer.clone(),
             files: files.clone(),
             committer: committer.clone(),
             ledger: ledger.clone(),
@@ -62,64 +76,130 @@ impl Takers {
     }
 
     /// Claims and reads the oldest available events into the empty `batch.events`. They stay in
-    /// the queue, hidden from other takers, until a commit removes them or they are unclaimed.
-    pub fn take(&self, take: Take, batch: &mut Batch, wait: &mut Wait) -> Result<()> {
-        let outcome = loop {
-            let read = self.with_reader(|reader| self.read_available(reader, take, batch));
+    /// the queue, hidden from the reader's other takers, until a commit finishes them or they are
+    /// unclaimed.
+    pub fn take(
+        &self,
+        reader: ReaderId,
+        take: Take,
+        batch: &mut Batch,
+        wait: &mut Wait,
+    ) -> Result<()> {
+        let mut outcome = self.take_now(reader, Mode::Take, take, batch);
+        while outcome.is_ok()
+            && batch.events.is_empty()
+            && take.max_events > 0
+            && self.ledger.wait_for_events(reader, Mode::Take, wait)
+        {
+            outcome = self.take_now(reader, Mode::Take, take, batch);
+        }
+        self.count(batch, outcome)
+    }
+
+    /// As [`take`](Self::take), without waiting or counting.
+    pub fn take_now(
+        &self,
+        reader: ReaderId,
+        mode: Mode,
+        take: Take,
+        batch: &mut Batch,
+    ) -> Result<()> {
+        loop {
+            let read = self.with_readers(reader, |readers| {
+                self.read_available(readers, reader, mode, take, batch)
+            });
             match read {
                 Err(Fault::Damage(damage))
-                    if self.on_damage == OnDamage::Skip && !damage.is_unreadable() =>
+                    if self.settings.on_damage == OnDamage::Skip && !damage.is_unreadable() =>
                 {
-                    match self.skip(&damage) {
-                        Err(error) if batch.events.is_empty() => break Err(error),
-                        Err(_) => break Ok(()),
-                        Ok(()) => continue,
+                    if let Err(error) = self.skip(reader, &damage) {
+                        return if batch.events.is_empty() { Err(error) } else { Ok(()) };
                     }
                 }
                 // The events before a fault are delivered. The next take meets it again.
-                _ if !batch.events.is_empty() => break Ok(()),
-                Err(fault) => break Err(Error::from(fault)),
-                Ok(()) => {}
+                _ if !batch.events.is_empty() => return Ok(()),
+                read => return Ok(read?),
             }
-            if take.max_events == 0 || !self.ledger.wait_for_events(wait) {
-                break Ok(());
-            }
-        };
+        }
+    }
+
+    /// Counts one call that has asked for events.
+    pub fn count(&self, batch: &Batch, outcome: Result<()>) -> Result<()> {
         let mut entries = self.ledger.lock();
         entries.count_take(batch.events.len() as u64, outcome.as_ref().err());
         // Once the directory is someone else's, what looks like damage is none.
         outcome.or_else(|error| entries.check_open().and(Err(error)))
     }
 
-    /// The ledger's statistics, and those that follow from the state and the oldest event.
+    /// The ledger's statistics, and those that follow from the state and the oldest events.
     pub fn stats(&self) -> Stats {
-        let entries = self.ledger.lock();
-        let (state, claimed) = (entries.state().clone(), entries.claimed().clone());
+        let mut entries = self.ledger.lock();
         let (mut stats, pinned) = (entries.stats(), entries.pinned_files().min());
+        let (claims, state) = entries.claims_mut();
+        let oldest_events = describe(state, claims, pinned, &self.files, &mut stats);
+        let now_ms =
+            if state.version == Version::V1 { self.clock.wall_ms() } else { self.clock.now() };
         drop(entries);
-        let mut head = self.head.lock().clone();
-        describe(&state, &claimed, pinned, &self.files, &mut head, &mut stats);
-        *self.head.lock() = head;
+        if stats.health != Health::Closed {
+            let mut heads = self.heads.lock().clone();
+            oldest_events.add_ages(&self.files, self.channel, now_ms, &mut heads, &mut stats);
+            *self.heads.lock() = heads;
+        }
         stats
     }
 
     /// Reads a prepared transaction's events, which stay as they are.
     pub fn read_prepared(&self, prepared: &PreparedTx) -> Result<Vec<Event>> {
-        let mut batch = Batch::default();
-        let read = self.with_reader(|reader| self.read_held(reader, prepared, &mut batch));
+        let clock_offset_ms = self.ledger.read_state(|state| state.times.offset_ms)?;
+        let mut batch = Batch { clock_offset_ms, ..Batch::default() };
+        let read = self.with_readers(prepared.reader, |readers| {
+            self.read_held(&mut readers.in_order, prepared, &mut batch)
+        });
         // If it has been decided meanwhile, its files may be gone, and that is no damage.
         self.ledger.find_prepared(&prepared.label.xid)?;
         read.map(|()| batch.events).map_err(Error::from)
     }
 
-    fn with_reader(
+    /// Runs `work` while none of the reader's takers can claim an event.
+    pub fn without_takers<T>(&self, reader: ReaderId, work: impl FnOnce() -> T) -> T {
+        let readers = self.readers_of(reader);
+        let _no_takers = readers.lock();
+        work()
+    }
+
+    /// Lets go of what a reader that has been removed had read.
+    pub fn forget(&self, reader: ReaderId) {
+        self.readers.lock().remove(&reader);
+    }
+
+    pub fn event_reader(&self) -> EventReader {
+        EventReader::new(Scanner::new(self.files.clone(), self.channel.salt()), self.packer.clone())
+    }
+
+    pub fn commit_reader(&self) -> EventReader {
+        EventReader::for_commits(&self.files, self.channel)
+    }
+
+    fn readers_of(&self, reader: ReaderId) -> Arc<Mutex<EventReaders>> {
+        let new = || EventReaders { in_order: self.event_reader(), deferred: self.event_reader() };
+        self.readers
+            .lock()
+            .entry(reader)
+            .or_insert_with(|| Mutex::ranked(Rank::EventReader, new()).into())
+            .clone()
+    }
+
+    fn with_readers(
         &self,
-        read: impl FnOnce(&mut EventReader) -> Result<(), Fault>,
+        reader: ReaderId,
+        read: impl FnOnce(&mut EventReaders) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
-        let mut reader = self.reader.lock();
-        let outcome = read(&mut reader);
+        let readers = self.readers_of(reader);
+        let readers = &mut *readers.lock();
+        let outcome = read(readers);
         if matches!(&outcome, Err(Fault::Damage(damage)) if damage.is_unreadable()) {
-            reader.forget();
+            readers.in_order.forget();
+            readers.deferred.forget();
         }
         outcome
     }
@@ -136,12 +216,16 @@ impl Takers {
             batch.events.extend(events);
         }
         for Taken { ids: held, .. } in &prepared.takes {
+            let mut from = held.start;
             // A repair may have removed some of them.
-            let runs: Vec<Run> =
-                self.ledger.read_state(|state| state.queue.overlapping(held).cloned().collect())?;
-            for run in runs {
-                let mut ids = run.ids.start.max(held.start)..run.ids.end.min(held.end);
-                reader.read(&run, &mut ids, u64::MAX, batch)?;
+            while let Some(run) = self
+                .ledger
+                .read_state(|state| state.queue.overlapping(&(from..held.end)).next().cloned())?
+            {
+                let mut ids = run.ids.start.max(from)..run.ids.end.min(held.end);
+                let read = reader.read(&run, &mut ids, u64::MAX, batch);
+                self.unless_moved(read, &run, ids.start)?;
+                from = ids.start;
             }
         }
         Ok(())
@@ -149,100 +233,160 @@ impl Takers {
 
     fn read_available(
         &self,
-        reader: &mut EventReader,
+        readers: &mut EventReaders,
+        reader: ReaderId,
+        mode: Mode,
         take: Take,
         batch: &mut Batch,
     ) -> Result<(), Fault> {
-        loop {
-            let room = (take.max_events - batch.events.len()) as u64;
-            let (run, mut ids) = {
-                let mut entries = self.ledger.lock();
-                entries.check_open()?;
-                let first = entries.first_available(0);
-                let Some((run, free)) = first.filter(|_| room > 0) else { return Ok(()) };
-                let ids = free.start..free.end.min(free.start.saturating_add(room));
-                let (run, ids) = self.split_at_open(run.clone(), ids);
-                entries.claim(ids.clone());
-                (run, ids)
-            };
+        while let Some(Offer { run, mut ids, attempts }) =
+            self.claim_next(reader, mode, take, batch)?
+        {
+            let events =
+                if attempts.is_some() { &mut readers.deferred } else { &mut readers.in_order };
             batch.events.reserve((ids.end - ids.start).min(4096) as usize);
-            let (first, count_before) = (ids.start, batch.events.len());
-            let read = reader.read(&run, &mut ids, take.max_bytes, batch);
+            batch.attempts = attempts.map_or(0, |attempts| attempts.count);
+            let (claimed, count_before) = (ids.clone(), batch.events.len());
+            let read = events.read(&run, &mut ids, take.max_bytes, batch);
             debug_assert!(
-                batch.events[count_before..].iter().map(Event::id).eq((first..ids.start).map(Some)),
+                batch.events[count_before..]
+                    .iter()
+                    .all(|event| event.id().is_some_and(|id| claimed.contains(&id))),
                 "the events that were read are not those that were claimed"
             );
+            for expired in batch.expired.drain(..) {
+                self.ledger.unclaim(Some(reader), [expired.clone()]);
+                self.ledger.lock().claims_mut().0.hide(reader, expired);
+            }
             if !ids.is_empty() {
-                self.ledger.unclaim([ids]);
-                return read;
+                let is_full = read.is_ok();
+                self.ledger.unclaim(Some(reader), [ids.clone()]);
+                self.unless_moved(read, &run, ids.start)?;
+                if is_full {
+                    break;
+                }
             }
             if batch.events.len() == take.max_events {
-                return Ok(());
+                break;
             }
+        }
+        Ok(())
+    }
+
+    fn claim_next(
+        &self,
+        reader: ReaderId,
+        mode: Mode,
+        take: Take,
+        batch: &mut Batch,
+    ) -> Result<Option<Offer>> {
+        let so_far = batch.events.len() as u64;
+        let (mode, room) = (
+            if mode == Mode::Take { mode } else { Mode::Receive { so_far } },
+            take.max_events as u64 - so_far,
+        );
+        let mut entries = self.ledger.lock();
+        entries.check_reader(reader)?;
+        let Some(mut offer) = entries.offer(reader, mode, room).filter(|_| room > 0) else {
+            return Ok(None);
+        };
+        self.split_at_open(&mut offer);
+        let (claims, state) = entries.claims_mut();
+        claims.accept(reader, mode, &offer);
+        batch.clock_offset_ms = state.times.offset_ms;
+        batch.oldest_ms =
+            self.settings.max_age.map_or(0, |age| self.clock.now().saturating_sub(millis(age)));
+        Ok(Some(offer))
+    }
+
+    /// An event can be copied forward, and its old file reclaimed, between its claim and its read. What
+    /// looks like damage then only calls for another try.
+    fn unless_moved(&self, read: Result<(), Fault>, run: &Run, id: u64) -> Result<(), Fault> {
+        let has_moved = |now: &Run| now.is_copy && now.start != run.start && now.ids.contains(&id);
+        match read {
+            Err(_) if self.ledger.lock().state().queue.run_from(id).is_some_and(has_moved) => {
+                Ok(())
+            }
+            read => read,
         }
     }
 
     /// Events put since the open are looked for only in what has been written since. So an older
     /// frame that contradicts the snapshot, and claims their ids, cannot pass for them.
-    fn split_at_open(&self, mut run: Run, mut ids: Range<u64>) -> (Run, Range<u64>) {
+    fn split_at_open(&self, Offer { run, ids, .. }: &mut Offer) {
         let (first_new_id, position) = self.opened_at;
         if ids.start < first_new_id {
             ids.end = ids.end.min(first_new_id);
-        } else if run.start.file == position.file {
-            run.start = run.start.max(position);
+        } else {
+            run.resume_at(position);
         }
-        (run, ids)
     }
 
-    fn skip(&self, damage: &Damage) -> Result<()> {
-        let damaged = damage.events.clone().unwrap_or_default();
+    /// Each reader skips for itself, since another may have read the events before the damage came.
+    fn skip(&self, reader: ReaderId, damage: &Damage) -> Result<()> {
         // Another taker may have met the same damage first, and then there is nothing to claim.
-        let claimed = self.claim_within(damaged, u64::MAX)?;
+        let (reader, claimed) =
+            self.claim_within(Some(reader), damage.events.clone().unwrap_or_default(), u64::MAX)?;
         if claimed.is_empty() {
             return Ok(());
         }
         if let Err(error) = quarantine::skip(damage, self.files.disk(), self.files.home()) {
-            self.ledger.unclaim(claimed);
+            self.ledger.unclaim(reader, claimed);
             return Err(error);
         }
-        self.discard(&claimed, DiscardReason::Skipped, true, &mut 0).map_err(Error::outside_commit)
+        self.discard(reader, &claimed, DiscardReason::Skipped, true, &mut 0)
+            .map_err(Error::outside_commit)
     }
 
-    /// Drops up to `count` of the oldest events among `ids` that no transaction holds, and gives
-    /// their number. An error that comes after some have gone for certain only ends it early.
-    pub fn drop_within(&self, ids: Range<u64>, count: u64, must_sync: bool) -> Result<u64> {
-        let (claimed, mut dropped) = (self.claim_within(ids, count)?, 0);
-        match self.discard(&claimed, DiscardReason::Dropped, must_sync, &mut dropped) {
-            Err(error) if dropped == 0 || matches!(error, Error::CommitUnknown { .. }) => {
+    /// Discards up to `count` of the oldest events among `ids` that no transaction holds, for one reader
+    /// or for all, and gives their number. An error that comes after some have gone for certain only
+    /// ends it early.
+    pub fn discard_within(
+        &self,
+        reader: Option<ReaderId>,
+        ids: Range<u64>,
+        count: u64,
+        reason: DiscardReason,
+        must_sync: bool,
+    ) -> Result<u64> {
+        let ((reader, claimed), mut discarded) = (self.claim_within(reader, ids, count)?, 0);
+        match self.discard(reader, &claimed, reason, must_sync, &mut discarded) {
+            Err(error) if discarded == 0 || matches!(error, Error::CommitUnknown { .. }) => {
                 Err(error)
             }
-            _ => Ok(dropped),
+            _ => Ok(discarded),
         }
     }
 
-    fn claim_within(&self, mut ids: Range<u64>, mut count: u64) -> Result<Vec<Range<u64>>> {
-        let mut entries = self.ledger.lock();
-        entries.check_open()?;
-        let mut claimed = Vec::new();
-        while let Some((_, free)) = entries.first_available(ids.start) {
-            let next = free.start..free.end.min(ids.end).min(free.start.saturating_add(count));
-            if next.is_empty() {
-                break;
-            }
-            (ids.start, count) = (next.end, count - (next.end - next.start));
-            entries.claim(next.clone());
-            claimed.push(next);
+    /// Also says for whom it claimed: in version 1, which has no other way to log it, for all readers.
+    fn claim_within(
+        &self,
+        reader: Option<ReaderId>,
+        ids: Range<u64>,
+        count: u64,
+    ) -> Result<(Option<ReaderId>, Vec<Range<u64>>)> {
+        let claim = || {
+            let mut entries = self.ledger.lock();
+            reader.map_or_else(|| entries.check_open(), |reader| entries.check_reader(reader))?;
+            let (claims, state) = entries.claims_mut();
+            let reader = reader.filter(|_| state.version > Version::V1);
+            let found = claims.discardable(state, reader, ids, count);
+            found.iter().for_each(|ids| claims.claim(reader, ids.clone()));
+            Ok((reader, found))
+        };
+        match reader {
+            Some(reader) => self.without_takers(reader, claim),
+            None => claim(),
         }
-        Ok(claimed)
     }
 
     /// Where reading resumes once `ids` are gone, so that no later reader walks over their frames.
     fn resume_after(&self, ids: &Range<u64>, may_read: bool) -> Position {
-        let mut head = self.head.lock().clone();
-        let run = self.ledger.lock().state().queue.overlapping(ids).last().cloned();
-        if let Some(run) = run.filter(|run| may_read && run.ids.contains(&ids.end)) {
+        let known = self.heads.lock().values().max_by_key(|head| head.resume_for(ids.end)).cloned();
+        let mut head = known.unwrap_or_default();
+        let run = self.ledger.lock().state().queue.run_from(ids.end).cloned();
+        if let Some(run) = run.filter(|run| may_read && run.ids.start < ids.end) {
             head.seek(&self.files, self.channel, &run, ids.end);
-            *self.head.lock() = head.clone();
         }
         head.resume_for(ids.end)
     }
@@ -250,6 +394,7 @@ impl Takers {
     /// Logs the removal of `ranges`, adding to `count` as it goes, and gives up any claim on them.
     pub fn discard(
         &self,
+        reader: Option<ReaderId>,
         ranges: &[Range<u64>],
         reason: DiscardReason,
         must_sync: bool,
@@ -258,13 +403,14 @@ impl Takers {
         for (index, chunk) in ranges.chunks(RANGES_PER_DISCARD).enumerate() {
             let mut records = Records::from(Verdict::Discard { reason });
             let taken = |ids: &Range<u64>| Taken { ids: ids.clone(), resume: Position::default() };
-            records.takes = chunk.iter().map(taken).collect();
+            (records.takes, records.consumer.reader) = (chunk.iter().map(taken).collect(), reader);
             if let Some(first) = records.takes.first_mut() {
                 // Making room for a put does not wait for a sync, and should not for reads either.
-                first.resume = self.resume_after(&first.ids, must_sync);
+                first.resume =
+                    self.resume_after(&first.ids, must_sync || reason == DiscardReason::Expired);
             }
             if let Err(error) = self.committer.commit(Request::new(records, must_sync)) {
-                self.ledger.unclaim(ranges[index * RANGES_PER_DISCARD..].iter().cloned());
+                self.ledger.unclaim(reader, ranges[index * RANGES_PER_DISCARD..].iter().cloned());
                 return Err(error);
             }
             *count += chunk.iter().map(|ids| ids.end - ids.start).sum::<u64>();

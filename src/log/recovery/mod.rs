@@ -12,7 +12,7 @@ mod stored;
 mod survey;
 
 pub(crate) use discover::ScanMode;
-pub(crate) use plan::OpenPlan;
+pub(crate) use plan::{OpenDeadLetters, OpenPlan};
 pub(crate) use stored::StoredLog;
 pub use survey::Verification;
 pub(crate) use survey::{find_lasting_damage, survey};

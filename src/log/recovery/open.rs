@@ -9,21 +9,28 @@ use super::foreign::set_aside_foreign_files;
 use super::keys;
 use super::plan::OpenPlan;
 use super::replay::{Replayed, replay};
+use crate::clock::{ChannelClock, millis};
 use crate::disk::{DirLock, Disk, LockMode};
 use crate::log::files::data_dir::FurtherDir;
 use crate::log::files::directory::{self, not_a_channel};
 use crate::log::files::index::DataFiles;
 use crate::log::files::quarantine;
 use crate::log::files::space::Space;
+use crate::log::format::Version;
+use crate::log::format::consumer::FIRST_READER;
 use crate::log::format::packing::KeyId;
 use crate::log::pack::{Key, Packer};
+use crate::log::state::readers::Change;
+use crate::log::state::sections::BYTES_PER_DEFERRED;
 use crate::log::state::{DataDir, State};
+use crate::settings::{DEFAULT_READER, MAX_READERS, Settings, refuse};
 use crate::{Error, OnDamage, Recovery, Result};
 
 /// All that a log starts from.
 pub(crate) struct Recovered {
     pub replayed: Replayed,
     pub packer: Packer,
+    pub clock: ChannelClock,
     pub space: Space,
     /// That of the channel's own directory comes first.
     pub locks: Vec<DirLock>,
@@ -58,6 +65,9 @@ pub(crate) fn recover(plan: &OpenPlan, lock: Option<DirLock>) -> Result<(Recover
     let lost_keys = keys::check(plan, &replayed.state, &packer, &settings.lost_keys)?;
     let has_switched_key = keys::switch(plan, &mut replayed.state, &packer, &lost_keys)?;
     accept_damage(plan, &replayed)?;
+    let changes = changes_for(settings, &replayed.state, created)?;
+    let now_ms = plan.clock_for(&replayed.state).now();
+    changes.iter().for_each(|change| replayed.state.change(change, now_ms));
 
     let report = Recovery {
         created,
@@ -67,7 +77,14 @@ pub(crate) fn recover(plan: &OpenPlan, lock: Option<DirLock>) -> Result<(Recover
         damage: replayed.damage.clone(),
     };
     let can_continue = !created && replayed.damage.is_empty();
-    let recovered = take_directories(plan, lock, replayed, packer, can_continue, has_switched_key)?;
+    let recovered = take_directories(
+        plan,
+        lock,
+        replayed,
+        packer,
+        can_continue,
+        has_switched_key || !changes.is_empty(),
+    )?;
     Ok((Recovered { lost_keys, ..recovered }, report))
 }
 
@@ -82,6 +99,31 @@ pub(super) fn recover_for_repair(
     let can_continue = replayed.damage.is_empty();
     let packer = Packer::new(&plan.dir, replayed.state.channel, Vec::new());
     take_directories(plan, lock, replayed, packer, can_continue, true)
+}
+
+/// What `readers`, `retain` and `max-age` ask of the state.
+fn changes_for(settings: &Settings, state: &State, is_new: bool) -> Result<Vec<Change>> {
+    let wanted = BTreeSet::from_iter(
+        settings.readers.iter().filter(|name| state.readers.find(name).is_err()),
+    );
+    if state.readers.by_id.len() + wanted.len() > MAX_READERS + usize::from(is_new) {
+        return Err(refuse(
+            "readers",
+            format!("a channel may have {MAX_READERS} of them: remove some first"),
+        ));
+    }
+    let mut changes = Vec::from_iter(
+        wanted.into_iter().map(|name| Change::AddReader { name: name.clone(), from: 0 }),
+    );
+    if is_new && !changes.is_empty() && settings.readers.iter().all(|name| name != DEFAULT_READER) {
+        changes.push(Change::RemoveReader(FIRST_READER));
+    }
+    let retain = settings.retain.map(millis).filter(|time_ms| *time_ms != state.retention.time_ms);
+    changes.extend(retain.map(|time_ms| Change::Retain { time_ms }));
+    // Only version 2 can record a step of the clock, which must expire nothing.
+    changes
+        .extend(settings.max_age.filter(|_| state.version == Version::V1).map(|_| Change::Upgrade));
+    Ok(changes)
 }
 
 /// Stops at the damage that replay met, or skips it, as `on-damage` says.
@@ -122,7 +164,7 @@ fn take_directories(
     let in_use = state.dirs.iter().filter(|dir| !dir.retired).map(|dir| home.join(&dir.path));
     let in_use = [home.to_owned()].into_iter().chain(in_use).collect();
     let mut space = Space::new(files.clone(), &plan.settings, in_use, state.key, *next_file);
-    space.expect_snapshots(0);
+    space.expect_snapshots(2 * BYTES_PER_DEFERRED * state.readers.attempts_len());
     space.adopt_leftovers(home)?;
 
     let mut locks = vec![lock];
@@ -136,8 +178,8 @@ fn take_directories(
         // It may hold what was written before there was this key.
         space.drop_spare()?;
     }
-    let lost_keys = BTreeSet::new();
-    Ok(Recovered { replayed, packer, space, locks, can_continue, must_roll, lost_keys })
+    let (clock, lost_keys) = (plan.clock_for(state), BTreeSet::new());
+    Ok(Recovered { replayed, packer, clock, space, locks, can_continue, must_roll, lost_keys })
 }
 
 /// A key file may be a pipe, so an open that finds the directory in use leaves it unread for the

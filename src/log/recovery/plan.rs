@@ -3,22 +3,33 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use crate::clock::{ChannelClock, TimeSource};
 use crate::disk::Disk;
-use crate::log::state::ChannelId;
+use crate::log::state::{ChannelId, State};
 use crate::settings::Settings;
+use crate::{DurableChannel, Result};
+
+/// Opens the channel for the dead letters of the one that has this plan.
+pub(crate) type OpenDeadLetters = fn(&OpenPlan) -> Result<Box<dyn DurableChannel>>;
 
 #[derive(Clone)]
 pub(crate) struct OpenPlan {
     pub disk: Arc<dyn Disk>,
+    pub clock: Arc<dyn TimeSource>,
     pub dir: PathBuf,
     pub settings: Settings,
     pub may_create: bool,
     pub has_maintenance_thread: bool,
     /// For a reopen, the channel that must be there.
     pub expected: Option<ChannelId>,
+    pub open_dead_letters: OpenDeadLetters,
 }
 
 impl OpenPlan {
+    pub fn clock_for(&self, state: &State) -> ChannelClock {
+        ChannelClock::new(self.clock.clone(), state.times.offset_ms, state.times.last_ms)
+    }
+
     /// For one that will lock the directory and write to it.
     pub fn pinned(&self) -> Self {
         Self { disk: self.disk.pinned().unwrap_or_else(|| self.disk.clone()), ..self.clone() }

@@ -308,6 +308,7 @@ impl Replay {
                 bytes,
                 key: None,
                 borrowed_files,
+                is_copy: false,
             });
             if let Some(damage) = self.out.damage.last_mut() {
                 damage.events = Some(ids);

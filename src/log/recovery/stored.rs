@@ -1,5 +1,6 @@
 //! A log as its files show it, without opening it.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -16,9 +17,9 @@ use crate::log::files::quarantine;
 use crate::log::files::scanner::Scanner;
 use crate::log::pack::{Packer, read_key_file};
 use crate::log::read::events::EventReader;
-use crate::log::read::head::HeadCommit;
 use crate::log::read::report::describe;
 use crate::log::state::State;
+use crate::log::state::claims::Claims;
 use crate::{Damage, Result, Stats, TornTail};
 
 /// How often damage must be seen in a channel that is in use before it is believed.
@@ -94,7 +95,10 @@ impl StoredLog {
     /// Adds to `stats` all that the files tell.
     pub fn describe(&self, stats: &mut Stats) {
         let (state, files, home) = (self.state(), self.files(), &self.plan.dir);
-        describe(state, &state.prepared_takes(), None, files, &mut HeadCommit::default(), stats);
+        let clock = self.plan.clock_for(state);
+        let mut claims = Claims::new(state, &self.plan.settings, clock.clone());
+        let oldest_events = describe(state, &mut claims, None, files, stats);
+        oldest_events.add_ages(files, state.channel, clock.now(), &mut BTreeMap::new(), stats);
         let dirs = state.dirs.iter().map(|dir| home.join(&dir.path)).chain([home.clone()]);
         let entries = dirs.filter_map(|dir| self.plan.disk.list(&dir).ok()).flatten();
         let blanks =

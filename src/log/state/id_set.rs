@@ -1,41 +1,82 @@
 //! A set of event ids, kept as ranges.
 
+use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Unbounded};
 use std::ops::Range;
 
-/// Sorted ranges that neither overlap nor touch.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct IdSet(Vec<Range<u64>>);
+/// Ranges that neither overlap nor touch. Each start is kept under its end, so that one search finds
+/// the first range that reaches past an id.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct IdSet(BTreeMap<u64, u64>);
 
 impl IdSet {
-    pub fn ranges(&self) -> impl Iterator<Item = &Range<u64>> {
-        self.0.iter()
+    /// `None` unless the ranges are in order, with something between each two.
+    pub fn from_sorted(ranges: Vec<Range<u64>>) -> Option<Self> {
+        let is_sorted = ranges.is_sorted_by(|earlier, later| earlier.end < later.start);
+        is_sorted.then(|| Self(ranges.into_iter().map(|ids| (ids.end, ids.start)).collect()))
     }
 
-    pub fn insert(&mut self, ids: Range<u64>) {
+    pub fn ranges(&self) -> impl ExactSizeIterator<Item = Range<u64>> {
+        self.0.iter().map(|(end, start)| *start..*end)
+    }
+
+    pub fn contains(&self, id: u64) -> bool {
+        self.ending_after(id).next().is_some_and(|range| range.start <= id)
+    }
+
+    /// The parts of `ids` that are in the set.
+    pub fn within(&self, ids: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        let parts = self
+            .ending_after(ids.start)
+            .map(move |it| it.start.max(ids.start)..it.end.min(ids.end));
+        parts.take_while(|part| !part.is_empty())
+    }
+
+    /// The parts of `ids` that are not in the set.
+    pub fn gaps(&self, ids: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        let (mut from, end) = (ids.start, ids.end.max(ids.start));
+        let after_each = self.within(ids).chain([end..end]);
+        after_each
+            .map(move |part| std::mem::replace(&mut from, part.end)..part.start)
+            .filter(|gap| !gap.is_empty())
+    }
+
+    pub fn insert(&mut self, mut ids: Range<u64>) {
         if ids.is_empty() {
             return;
         }
-        let first = self.0.partition_point(|range| range.end < ids.start);
-        let end = self.0.partition_point(|range| range.start <= ids.end);
-        let touching = self.0[first..end].iter();
-        let merged = touching.fold(ids, |a, b| a.start.min(b.start)..a.end.max(b.end));
-        self.0.splice(first..end, [merged]);
+        while let Some((&end, &start)) =
+            self.0.range(ids.start..).next().filter(|(_, start)| **start <= ids.end)
+        {
+            self.0.remove(&end);
+            ids = ids.start.min(start)..ids.end.max(end);
+        }
+        self.0.insert(ids.end, ids.start);
     }
 
     pub fn remove(&mut self, ids: Range<u64>) {
-        let first = self.0.partition_point(|range| range.end <= ids.start);
-        let end = self.0.partition_point(|range| range.start < ids.end);
-        if first < end && !ids.is_empty() {
-            let left_over = [self.0[first].start..ids.start, ids.end..self.0[end - 1].end];
-            self.0.splice(first..end, left_over.into_iter().filter(|range| !range.is_empty()));
+        loop {
+            let Some(range) = self.ending_after(ids.start).next() else { return };
+            if ids.is_empty() || ids.end <= range.start {
+                return;
+            }
+            self.0.remove(&range.end);
+            let left_over = [range.start..ids.start, ids.end..range.end]
+                .into_iter()
+                .filter(|it| !it.is_empty());
+            self.0.extend(left_over.map(|part| (part.end, part.start)));
         }
     }
 
     /// The first stretch of ids, from `from` on, that is not in the set.
     pub fn gap_from(&self, from: u64) -> Range<u64> {
-        let next = self.0.partition_point(|range| range.start <= from);
-        let start = next.checked_sub(1).map_or(from, |before| self.0[before].end.max(from));
-        start..self.0.get(next).map_or(u64::MAX, |range| range.start)
+        let mut ahead = self.ending_after(from).peekable();
+        let start = ahead.next_if(|range| range.start <= from).map_or(from, |range| range.end);
+        start..ahead.next().map_or(u64::MAX, |range| range.start)
+    }
+
+    fn ending_after(&self, id: u64) -> impl Iterator<Item = Range<u64>> {
+        self.0.range((Excluded(id), Unbounded)).map(|(end, start)| *start..*end)
     }
 }
 
@@ -61,6 +102,12 @@ mod tests {
             let start = (from..64).find(|id| !bitmap[*id]).unwrap();
             let end = (start..64).find(|id| bitmap[*id]).map_or(u64::MAX, |id| id as u64);
             assert_eq!(set.gap_from(from as u64), start as u64..end);
+
+            let listed = |wanted| {
+                Vec::from_iter((from..60).filter(|id| bitmap[*id] == wanted).map(|id| id as u64))
+            };
+            assert_eq!(Vec::from_iter(set.within(from as u64..60).flatten()), listed(true));
+            assert_eq!(Vec::from_iter(set.gaps(from as u64..60).flatten()), listed(false));
         }
     }
 }

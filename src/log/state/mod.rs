@@ -2,13 +2,18 @@
 //!
 //! A running log and a replay go through the same [`State::apply`], so they cannot disagree.
 
+pub(crate) mod claims;
 pub(crate) mod conditions;
+pub(crate) mod deliveries;
 pub(crate) mod id_set;
 pub(crate) mod queue;
+pub(crate) mod readers;
+pub(crate) mod sections;
 pub(crate) mod snapshot;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
@@ -16,12 +21,14 @@ use bytes::Bytes;
 
 use self::id_set::IdSet;
 use self::queue::{FlumeEventQueue, Run};
-use super::format::Position;
+use self::readers::{Change, ReaderState, Readers};
+use super::format::consumer::{Attempts, ConsumerRecords, Delay, ReaderId};
 use super::format::frame::FrameHeader;
 use super::format::packing::{KeyId, Value};
 use super::format::record::{
     CursorChange, DiscardReason, Extent, Label, Records, Taken, TxId, Verdict,
 };
+use super::format::{MAX_NUMBER, Position, Version};
 use crate::{Prepared, Totals};
 
 /// How far ids jump after an unclean open: more than the lost tail of one file can have used.
@@ -60,6 +67,8 @@ pub(crate) struct PreparedTx {
     pub time_ms: u64,
     pub label: Label,
     pub extents: Vec<Extent>,
+    /// Whose takes they are.
+    pub reader: ReaderId,
     pub takes: Vec<Taken>,
     pub cursors: Vec<CursorChange>,
 }
@@ -92,6 +101,7 @@ impl PreparedTx {
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct State {
+    pub version: Version,
     pub channel: ChannelId,
     /// Where the next frame goes.
     pub position: Position,
@@ -107,11 +117,44 @@ pub(crate) struct State {
     pub key: Option<KeyId>,
     /// The names of that key and of those that are still needed.
     pub key_names: BTreeMap<KeyId, String>,
-    /// Events in open and prepared takes are still in it.
+    /// The events that some reader has not finished, and those that are retained.
     pub queue: FlumeEventQueue,
+    pub readers: Readers,
+    pub retention: Retention,
+    pub times: Times,
     pub cursors: BTreeMap<String, Value>,
     /// Oldest first.
     pub prepared: Vec<PreparedTx>,
+}
+
+/// The events that are kept after every reader has finished them.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Retention {
+    /// For how long after their commit. With 0, none is kept.
+    pub time_ms: u64,
+    /// These two follow from the readers, and are not stored. The set may also have ids that are gone.
+    pub ids: IdSet,
+    pub len: u64,
+}
+
+/// What version 2 knows of [channel time](crate::clock::ChannelClock). In version 1 all are 0.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Times {
+    /// The wall clock minus channel time.
+    pub offset_ms: i64,
+    /// That of the latest commit.
+    pub last_ms: u64,
+    /// No event that has left the queue was committed later.
+    pub gone_through_ms: u64,
+}
+
+/// What one frame has done to the state.
+#[derive(Debug, Default)]
+pub(crate) struct Effects {
+    /// A file before the frame's own may no longer be needed.
+    pub may_reclaim: bool,
+    /// The events that it took or discarded, which had not been finished.
+    pub finished: u64,
 }
 
 impl State {
@@ -119,8 +162,15 @@ impl State {
         Self { channel, next_id: 1, closed: true, ..Self::default() }
     }
 
-    /// Moves past one frame. True if a file before this one may no longer be needed.
-    pub fn apply(&mut self, header: &FrameHeader, records: &Records) -> bool {
+    /// Moves past one frame.
+    pub fn apply(&mut self, header: &FrameHeader, records: &Records) -> Effects {
+        let mut effects = Effects::default();
+        // As with the key below, frames tell of this if every snapshot is lost.
+        if records.need_version_2() {
+            self.version = Version::V2;
+        }
+        self.times.offset_ms = records.consumer.clock_offset_ms.unwrap_or(self.times.offset_ms);
+        let reader = records.reader();
         self.position = header.end();
         self.epoch = header.epoch;
         // Even the loss of every snapshot must not turn encryption off.
@@ -133,27 +183,44 @@ impl State {
         });
         let extents = || records.extents().iter().copied().chain(own_extent);
         match records.verdict {
-            Verdict::Commit { tx, first_id, .. } => {
+            Verdict::Commit { tx, time_ms, first_id, .. } => {
+                if self.version > Version::V1 {
+                    self.times.last_ms = time_ms;
+                }
                 self.prepared.retain(|prepared| prepared.tx != tx);
-                self.enqueue(header, first_id, extents());
+                self.enqueue(run_of(header, first_id, extents()));
                 for CursorChange { name, value } in &records.cursors {
                     match value {
                         Some(value) => self.cursors.insert(name.clone(), value.clone()),
                         None => self.cursors.remove(name),
                     };
                 }
-                return self.dequeue(&records.takes);
+                self.delay(header, first_id, time_ms, &records.consumer.delays);
+                self.note_attempts(reader, &records.consumer);
+                records
+                    .takes
+                    .iter()
+                    .for_each(|taken| self.finish(reader, taken, false, &mut effects));
             }
             Verdict::Rollback { tx } => {
                 self.prepared.retain(|prepared| prepared.tx != tx);
-                return true;
+                effects.may_reclaim = true;
             }
-            Verdict::Discard { reason } => return self.discard(&records.takes, reason),
+            Verdict::Discard { reason } => {
+                self.discard(reader, &records.takes, reason, &mut effects)
+            }
+            Verdict::Note => self.note_attempts(reader, &records.consumer),
+            Verdict::Copy { first_id, .. } => {
+                self.queue.replace(&Run { is_copy: true, ..run_of(header, first_id, extents()) });
+                effects.may_reclaim = true;
+            }
+            Verdict::Release { newest_ms } => self.release(&records.takes, newest_ms, &mut effects),
             Verdict::Prepare { tx, time_ms, ref label, .. } => self.prepared.push(PreparedTx {
                 tx,
                 time_ms,
                 label: label.clone(),
                 extents: extents().collect(),
+                reader: reader.unwrap_or_default(),
                 takes: records.takes.clone(),
                 cursors: records.cursors.clone(),
             }),
@@ -164,67 +231,203 @@ impl State {
             Verdict::Close { .. } => self.closed = true,
             Verdict::Pending { .. } | Verdict::Seal { .. } => {}
         }
-        false
+        effects
     }
 
-    fn enqueue(&mut self, header: &FrameHeader, first: u64, extents: impl Iterator<Item = Extent>) {
-        let mut run = Run {
-            ids: first..first,
-            start: header.position,
-            end_offset: header.end().offset,
-            bytes: 0,
-            key: None,
-            borrowed_files: Vec::new(),
-        };
-        for Extent { position, count, bytes, key } in extents {
-            run.key = key;
-            run.ids.end += count;
-            run.bytes += bytes;
-            if position.file != run.start.file && run.borrowed_files.last() != Some(&position.file)
-            {
-                run.borrowed_files.push(position.file);
-            }
-        }
+    fn enqueue(&mut self, run: Run) {
         self.next_id = run.ids.end;
         if !run.ids.is_empty() {
             self.queue.push(run);
         }
     }
 
-    fn dequeue(&mut self, takes: &[Taken]) -> bool {
-        let oldest_released = takes.iter().filter_map(|taken| self.queue.remove(taken)).min();
-        oldest_released.is_some_and(|file| file < self.position.file)
+    fn delay(&mut self, header: &FrameHeader, first_id: u64, time_ms: u64, delays: &[Delay]) {
+        for Delay { first, count, delay_ms } in delays {
+            let ids = first_id + first..self.next_id.min(first_id + first + count);
+            let due_ms = (time_ms + delay_ms).min(MAX_NUMBER);
+            let waiting = Attempts { due_ms, resume: header.position, ..Attempts::default() };
+            for reader in self.readers.by_id.values_mut() {
+                reader.attempts.extend(ids.clone().map(|id| (id, waiting)));
+            }
+        }
     }
 
-    fn discard(&mut self, takes: &[Taken], reason: DiscardReason) -> bool {
-        let held_before = self.queue.len();
-        let released = self.dequeue(takes);
+    fn note_attempts(&mut self, reader: Option<ReaderId>, records: &ConsumerRecords) {
+        let Some(reader) = reader.and_then(|id| self.readers.by_id.get_mut(&id)) else { return };
+        for (id, attempts) in &records.attempts {
+            if attempts.is_blank() {
+                reader.attempts.remove(id);
+            } else if self.queue.contains(*id) && !reader.finished.contains(*id) {
+                reader.attempts.insert(*id, *attempts);
+            }
+        }
+    }
+
+    /// Marks events as finished by one reader, or by all for `None`. Those that all have then
+    /// finished leave the queue, unless they are retained. `is_loss` counts them against the reader.
+    fn finish(
+        &mut self,
+        reader: Option<ReaderId>,
+        taken: &Taken,
+        is_loss: bool,
+        effects: &mut Effects,
+    ) {
+        let ids = &taken.ids;
+        let keeps_lists = self.readers.by_id.len() > 1 || self.retention.time_ms > 0;
+        let mut is_known = false;
+        for (_, state) in
+            self.readers.by_id.range_mut(reader.unwrap_or(0)..=reader.unwrap_or(ReaderId::MAX))
+        {
+            let unfinished = self.queue.count(state.finished.gaps(ids.clone()));
+            effects.finished += if reader.is_some() { unfinished } else { 0 };
+            state.dropped =
+                state.dropped.saturating_add(if is_loss { unfinished } else { 0 }).min(MAX_NUMBER);
+            state.forget_attempts(ids.clone());
+            if keeps_lists {
+                state.finished.insert(self.queue.widen(ids.clone(), self.next_id));
+                if taken.resume > state.resume.1 {
+                    state.resume = (ids.end, taken.resume);
+                }
+            }
+            is_known = true;
+        }
+        if reader.is_none() {
+            effects.finished += self.queue.count(self.retention.ids.gaps(ids.clone()));
+        }
+        if reader.is_none() || (is_known && !keeps_lists) {
+            self.dequeue(taken, self.times.last_ms, effects);
+        } else {
+            self.let_go(taken, effects);
+        }
+    }
+
+    /// Retains or removes those of the events that every reader has finished.
+    fn let_go(&mut self, taken: &Taken, effects: &mut Effects) {
+        for ids in self.readers.finished_by_all(taken.ids.clone()) {
+            if self.retention.time_ms > 0 {
+                self.retention.len += self.queue.count(self.retention.ids.gaps(ids.clone()));
+                self.retention.ids.insert(self.queue.widen(ids, self.next_id));
+            } else {
+                self.dequeue(&taken.part(ids), self.times.last_ms, effects);
+            }
+        }
+    }
+
+    /// None of the events was committed after `newest_ms`.
+    fn dequeue(&mut self, taken: &Taken, newest_ms: u64, effects: &mut Effects) {
+        let len_before = self.queue.len();
+        self.retention.len -= self.queue.count(self.retention.ids.within(taken.ids.clone()));
+        effects.may_reclaim |=
+            self.queue.remove(taken).is_some_and(|file| file < self.position.file);
+        if self.queue.len() < len_before {
+            self.times.gone_through_ms = self.times.gone_through_ms.max(newest_ms);
+        }
+    }
+
+    fn discard(
+        &mut self,
+        reader: Option<ReaderId>,
+        takes: &[Taken],
+        reason: DiscardReason,
+        effects: &mut Effects,
+    ) {
+        takes.iter().for_each(|taken| {
+            self.finish(reader, taken, reason != DiscardReason::Expired, effects)
+        });
         let total = match reason {
             DiscardReason::Dropped => &mut self.totals.dropped,
             DiscardReason::Skipped => &mut self.totals.skipped,
             DiscardReason::Repaired => &mut self.totals.repaired,
+            DiscardReason::Expired => &mut self.totals.expired,
         };
-        *total = total.saturating_add(held_before - self.queue.len());
-        released
+        *total = total.saturating_add(effects.finished);
+    }
+
+    /// A seek may have come between the choice of these events and this frame, so only those that are
+    /// still retained go.
+    fn release(&mut self, takes: &[Taken], newest_ms: u64, effects: &mut Effects) {
+        for taken in takes {
+            for ids in Vec::from_iter(self.retention.ids.within(taken.ids.clone())) {
+                self.dequeue(&taken.part(ids), newest_ms, effects);
+            }
+        }
+    }
+
+    /// `now_ms` is the channel time.
+    pub fn change(&mut self, change: &Change, now_ms: u64) {
+        if self.version == Version::V1 {
+            let has_lost_none = self.queue.len() + 1 == self.next_id;
+            let gone_through_ms = if has_lost_none { 0 } else { now_ms };
+            (self.version, self.times) =
+                (Version::V2, Times { offset_ms: 0, last_ms: now_ms, gone_through_ms });
+        }
+        match change {
+            Change::Upgrade => return,
+            Change::AddReader { name, from } => {
+                let reader = self.reader_from(name.clone(), *from);
+                self.readers.by_id.insert(self.readers.next_id, reader);
+                self.readers.next_id = self.readers.next_id.saturating_add(1);
+            }
+            Change::RemoveReader(reader) => _ = self.readers.by_id.remove(reader),
+            Change::Seek { reader, to } => {
+                if let Some(ReaderState { name, dropped, .. }) = self.readers.by_id.get(reader) {
+                    let moved =
+                        ReaderState { dropped: *dropped, ..self.reader_from(name.clone(), *to) };
+                    self.readers.by_id.insert(*reader, moved);
+                }
+            }
+            Change::Retain { time_ms } => self.retention.time_ms = *time_ms,
+        }
+        self.settle_finished();
+    }
+
+    /// A reader that starts at the id `from`. A delayed put that has not been delivered stays delayed
+    /// for it too.
+    fn reader_from(&self, name: String, from: u64) -> ReaderState {
+        let known = self.readers.by_id.values().flat_map(|reader| reader.attempts.range(from..));
+        let delayed = known.filter(|(_, attempts)| attempts.count == 0);
+        let attempts = delayed.map(|(id, attempts)| (*id, *attempts)).collect();
+        let mut reader = ReaderState { name, attempts, ..ReaderState::default() };
+        reader.finished.insert(0..from.min(self.next_id));
+        reader
+    }
+
+    /// Works out afresh which events are retained, and removes those that nobody needs.
+    pub fn settle_finished(&mut self) {
+        self.retention = Retention { time_ms: self.retention.time_ms, ..Retention::default() };
+        let all = Taken { ids: 0..self.next_id, resume: Position::default() };
+        self.let_go(&all, &mut Effects::default());
+    }
+
+    /// How many events some reader has not finished.
+    pub fn unfinished(&self) -> u64 {
+        self.queue.len() - self.retention.len
     }
 
     /// The files that hold queued or prepared events.
     pub fn needed_files(&self) -> BTreeSet<u64> {
         let extents = self.prepared.iter().flat_map(|prepared| &prepared.extents);
-        let queued = self.queue.runs().flat_map(Run::files);
-        queued.chain(extents.map(|extent| extent.position.file)).collect()
+        self.queue
+            .files()
+            .map(|(file, _)| file)
+            .chain(extents.map(|extent| extent.position.file))
+            .collect()
     }
 
     pub fn prepared_puts(&self) -> u64 {
         self.prepared.iter().map(PreparedTx::puts).sum()
     }
 
-    pub fn prepared_takes(&self) -> IdSet {
-        let mut ids = IdSet::default();
-        let takes = self.prepared.iter().flat_map(|prepared| &prepared.takes);
+    /// The ids in prepared takes, each range with its reader.
+    pub fn prepared_takes(&self) -> impl Iterator<Item = (ReaderId, Range<u64>)> {
+        let takes = self
+            .prepared
+            .iter()
+            .flat_map(|tx| tx.takes.iter().map(|taken| (tx.reader, &taken.ids)));
         // One that named ids yet to be given out would hide later puts.
-        takes.for_each(|taken| ids.insert(taken.ids.start..taken.ids.end.min(self.next_id)));
-        ids
+        takes
+            .map(|(reader, ids)| (reader, ids.start..ids.end.min(self.next_id)))
+            .filter(|(_, ids)| !ids.is_empty())
     }
 
     /// The keys that anything held needs, each with its number of events.
@@ -250,4 +453,23 @@ impl State {
     pub fn find_prepared(&self, xid: &str) -> Option<&PreparedTx> {
         self.prepared.iter().find(|prepared| prepared.label.xid == xid)
     }
+}
+
+/// The events of `extents`, with ids from `first`, as the frame `header` stores them.
+fn run_of(header: &FrameHeader, first: u64, extents: impl Iterator<Item = Extent>) -> Run {
+    let mut run = Run {
+        ids: first..first,
+        start: header.position,
+        end_offset: header.end().offset,
+        ..Run::default()
+    };
+    for Extent { position, count, bytes, key } in extents {
+        run.key = key;
+        run.ids.end += count;
+        run.bytes += bytes;
+        if position.file != run.start.file && run.borrowed_files.last() != Some(&position.file) {
+            run.borrowed_files.push(position.file);
+        }
+    }
+    run
 }

@@ -1,6 +1,7 @@
 //! The queue of pointers to committed events.
 
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Unbounded};
 use std::ops::Range;
 
 use super::id_set::IdSet;
@@ -14,7 +15,7 @@ const MAX_RUN_LEN: u64 = u32::MAX as u64;
 /// Consecutive ids, committed by frames in one stretch of one file.
 ///
 /// Other frames may lie between those: a reader steps over them.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Run {
     pub ids: Range<u64>,
     /// At or before the frame that committed the first id.
@@ -27,6 +28,8 @@ pub(crate) struct Run {
     pub key: Option<KeyId>,
     /// Earlier files that hold events which were streamed or prepared ahead of their commit.
     pub borrowed_files: Vec<u64>,
+    /// The events were copied forward, into the one frame at `start`.
+    pub is_copy: bool,
 }
 
 impl Run {
@@ -38,14 +41,27 @@ impl Run {
         self.borrowed_files.iter().copied().chain([self.start.file])
     }
 
+    /// Starts the search for its events at `hint`, which is at or before their commits. A hint is
+    /// about the original commits, so it says nothing of where a copy is.
+    pub fn resume_at(&mut self, hint: Position) {
+        if !self.is_copy && hint.file == self.start.file {
+            self.start = self.start.max(hint);
+        }
+    }
+
     /// A run that borrows stays apart, so that its files are not held for its neighbours' sake.
     fn can_absorb(&self, next: &Self) -> bool {
         self.ids.end == next.ids.start
             && self.start.file == next.start.file
             && self.key == next.key
+            && !self.is_copy
             && self.borrowed_files.is_empty()
             && next.borrowed_files.is_empty()
             && self.len() + next.len() <= MAX_RUN_LEN
+    }
+
+    fn bytes_per_file(&self) -> u64 {
+        self.bytes / (1 + self.borrowed_files.len() as u64)
     }
 
     fn part(&self, ids: Range<u64>) -> Option<Self> {
@@ -55,21 +71,35 @@ impl Run {
     }
 }
 
-/// Every committed event that no committed take has removed, as runs in id order.
+/// Every stored event, as runs in id order.
 ///
 /// It grows with files and with holes left by takes out of order, never with events.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct FlumeEventQueue {
-    runs: VecDeque<Run>,
+    /// By the end of their ids.
+    runs: BTreeMap<u64, Run>,
     /// The sum of the runs' lengths, which every put under a capacity asks for.
     len: u64,
+    files: BTreeMap<u64, FileUse>,
+}
+
+/// What the queue needs of one file.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+struct FileUse {
+    runs: u64,
+    /// A run that spans files counts for an equal share in each.
+    bytes: u64,
 }
 
 impl FlumeEventQueue {
     /// `None` if the runs overlap or are out of order.
     pub fn from_runs(runs: Vec<Run>) -> Option<Self> {
-        runs.is_sorted_by(|earlier, later| earlier.ids.end <= later.ids.start)
-            .then(|| Self { len: runs.iter().map(Run::len).sum(), runs: runs.into() })
+        if !runs.is_sorted_by(|earlier, later| earlier.ids.end <= later.ids.start) {
+            return None;
+        }
+        let mut queue = Self::default();
+        runs.iter().for_each(|run| queue.count_in(run));
+        Some(Self { runs: runs.into_iter().map(|run| (run.ids.end, run)).collect(), ..queue })
     }
 
     pub fn len(&self) -> u64 {
@@ -77,81 +107,151 @@ impl FlumeEventQueue {
     }
 
     pub fn bytes(&self) -> u64 {
-        self.runs.iter().fold(0, |sum, run| sum.saturating_add(run.bytes))
+        self.runs().fold(0, |sum, run| sum.saturating_add(run.bytes))
     }
 
     pub fn runs(&self) -> impl ExactSizeIterator<Item = &Run> {
-        self.runs.iter()
+        self.runs.values()
+    }
+
+    /// The files that hold its events, oldest first, each with about how many bytes of them.
+    pub fn files(&self) -> impl Iterator<Item = (u64, u64)> {
+        self.files.iter().map(|(file, used)| (*file, used.bytes))
     }
 
     /// Adds a run whose ids are above all others.
-    pub fn push(&mut self, run: Run) {
-        self.len += run.len();
-        match self.runs.back_mut() {
-            Some(last) if last.can_absorb(&run) => {
-                last.ids.end = run.ids.end;
-                last.end_offset = run.end_offset;
-                last.bytes = last.bytes.saturating_add(run.bytes);
-            }
-            _ => self.runs.push_back(run),
+    pub fn push(&mut self, mut run: Run) {
+        let last = self.runs.last_key_value().filter(|(_, last)| last.can_absorb(&run));
+        if let Some(last) = last.map(|(end, _)| *end).and_then(|end| self.take_out(end)) {
+            let (ids, bytes) = (last.ids.start..run.ids.end, last.bytes.saturating_add(run.bytes));
+            run = Run { ids, bytes, end_offset: run.end_offset, ..last };
+        }
+        self.put_in(run);
+    }
+
+    /// Removes those of the ids that are here. Gives the oldest file that is then no longer needed.
+    pub fn remove(&mut self, taken: &Taken) -> Option<u64> {
+        let mut oldest_released = None;
+        loop {
+            let end = self.overlapping(&taken.ids).next().map(|run| run.ids.end);
+            let Some(run) = end.and_then(|end| self.take_out(end)) else { return oldest_released };
+            let mut after = run.part(taken.ids.end..run.ids.end);
+            after.iter_mut().for_each(|after| after.resume_at(taken.resume));
+            run.part(run.ids.start..taken.ids.start)
+                .into_iter()
+                .chain(after)
+                .for_each(|part| self.put_in(part));
+            let released = run.files().filter(|file| !self.files.contains_key(file));
+            oldest_released = released.chain(oldest_released).min();
         }
     }
 
-    /// Removes those of the ids that are here. Gives the oldest file of any run that this used up.
-    pub fn remove(&mut self, taken: &Taken) -> Option<u64> {
-        let mut oldest_released = None;
-        let mut index = self.runs.partition_point(|run| run.ids.end <= taken.ids.start);
-        while self.runs.get(index).is_some_and(|run| run.ids.start < taken.ids.end) {
-            let run = self.runs.remove(index)?;
-            self.len -= run.len();
-            let before = run.part(run.ids.start..taken.ids.start);
-            let mut after = run.part(taken.ids.end..run.ids.end);
-            if let Some(after) = after.as_mut().filter(|_| taken.resume.file == run.start.file) {
-                after.start = after.start.max(taken.resume);
-            }
-            if before.is_none() && after.is_none() {
-                oldest_released = run.files().chain(oldest_released).min();
-            }
-            for part in [before, after].into_iter().flatten() {
-                self.len += part.len();
-                self.runs.insert(index, part);
-                index += 1;
-            }
-        }
-        oldest_released
+    /// Points those of the ids that are here at their `copy`.
+    pub fn replace(&mut self, copy: &Run) {
+        let stored: Vec<_> = self.stored(copy.ids.clone()).collect();
+        self.remove(&Taken { ids: copy.ids.clone(), resume: Position::default() });
+        stored.into_iter().filter_map(|ids| copy.part(ids)).for_each(|part| self.put_in(part));
     }
 
     /// Forgets borrowed files that are lost, so that the events which are not can still be served.
     pub fn stop_borrowing(&mut self, is_lost: impl Fn(u64) -> bool) {
-        self.runs.iter_mut().for_each(|run| run.borrowed_files.retain(|file| !is_lost(*file)));
+        for mut run in std::mem::take(self).runs.into_values() {
+            run.borrowed_files.retain(|file| !is_lost(*file));
+            self.put_in(run);
+        }
     }
 
-    /// The first stretch of ids, from `from` on, that is here and not in `claimed`, with its run.
-    pub fn first_unclaimed(&self, claimed: &IdSet, mut from: u64) -> Option<(&Run, Range<u64>)> {
+    /// The run that holds `id`, or else the first one after it.
+    pub fn run_from(&self, id: u64) -> Option<&Run> {
+        self.runs.range((Excluded(id), Unbounded)).next().map(|(_, run)| run)
+    }
+
+    pub fn contains(&self, id: u64) -> bool {
+        self.run_from(id).is_some_and(|run| run.ids.start <= id)
+    }
+
+    /// The first stretch of ids, from `from` on, that is here and in none of `sets`, with its run.
+    pub fn first_outside(&self, sets: &[&IdSet], mut from: u64) -> Option<(&Run, Range<u64>)> {
         loop {
-            let run = self.runs.get(self.runs.partition_point(|run| run.ids.end <= from))?;
-            let free = claimed.gap_from(from.max(run.ids.start));
-            if free.start < run.ids.end {
-                return Some((run, free.start..free.end.min(run.ids.end)));
+            let run = self.run_from(from)?;
+            from = from.max(run.ids.start);
+            let gaps = sets.iter().map(|set| set.gap_from(from));
+            let free = gaps.fold(from..run.ids.end, |free, gap| {
+                free.start.max(gap.start)..free.end.min(gap.end)
+            });
+            if free.start == from && !free.is_empty() {
+                return Some((run, free));
             }
-            from = free.start;
+            from = free.start.max(from + 1);
         }
     }
 
     /// The runs that hold any of `ids`.
-    pub fn overlapping(&self, ids: &Range<u64>) -> impl Iterator<Item = &Run> {
-        let first = self.runs.partition_point(|run| run.ids.end <= ids.start);
-        self.runs.range(first..).take_while(|run| run.ids.start < ids.end)
+    pub fn overlapping<'a>(&'a self, ids: &Range<u64>) -> impl Iterator<Item = &'a Run> + use<'a> {
+        let (runs, end) = (
+            self.runs.range((Excluded(ids.start), Unbounded)),
+            if ids.is_empty() { 0 } else { ids.end },
+        );
+        runs.map(|(_, run)| run).take_while(move |run| run.ids.start < end)
     }
 
-    /// How many ids are here and not in `claimed`.
-    pub fn unclaimed(&self, claimed: &IdSet) -> u64 {
-        let held = claimed.ranges().map(|ids| {
-            self.overlapping(ids)
-                .map(|run| run.ids.end.min(ids.end) - run.ids.start.max(ids.start))
-                .sum::<u64>()
-        });
-        self.len - held.sum::<u64>()
+    /// The parts of `ids` that are here.
+    pub fn stored(&self, ids: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        self.overlapping(&ids)
+            .map(move |run| run.ids.start.max(ids.start)..run.ids.end.min(ids.end))
+    }
+
+    /// How many of the ids in these ranges are here.
+    pub fn count(&self, ranges: impl IntoIterator<Item = Range<u64>>) -> u64 {
+        ranges.into_iter().flat_map(|ids| self.stored(ids)).map(|ids| ids.end - ids.start).sum()
+    }
+
+    /// How many ids are here and not in `set`.
+    pub fn count_outside(&self, set: &IdSet) -> u64 {
+        self.count(set.gaps(0..u64::MAX))
+    }
+
+    /// `ids`, with the ids on either side of them that are not here, below `next_id`. A set that gets
+    /// ranges in this form does not fall apart at events that are gone.
+    pub fn widen(&self, ids: Range<u64>, next_id: u64) -> Range<u64> {
+        let start = match self.run_from(ids.start) {
+            Some(run) if run.ids.start < ids.start => ids.start,
+            _ => self.runs.range(..=ids.start).next_back().map_or(0, |(end, _)| *end),
+        };
+        start..self.run_from(ids.end).map_or(next_id, |run| run.ids.start.max(ids.end))
+    }
+
+    fn put_in(&mut self, run: Run) {
+        self.count_in(&run);
+        self.runs.insert(run.ids.end, run);
+    }
+
+    fn count_in(&mut self, run: &Run) {
+        self.len += run.len();
+        for file in run.files() {
+            let used = self.files.entry(file).or_default();
+            *used = FileUse {
+                runs: used.runs + 1,
+                bytes: used.bytes.wrapping_add(run.bytes_per_file()),
+            };
+        }
+    }
+
+    fn take_out(&mut self, end: u64) -> Option<Run> {
+        let run = self.runs.remove(&end)?;
+        self.len -= run.len();
+        for file in run.files() {
+            match self.files.get_mut(&file).filter(|used| used.runs > 1) {
+                Some(used) => {
+                    *used = FileUse {
+                        runs: used.runs - 1,
+                        bytes: used.bytes.wrapping_sub(run.bytes_per_file()),
+                    }
+                }
+                None => _ = self.files.remove(&file),
+            }
+        }
+        Some(run)
     }
 }
 
@@ -168,6 +268,7 @@ mod tests {
             bytes: 100,
             key: None,
             borrowed_files: Vec::new(),
+            is_copy: false,
         }
     }
 

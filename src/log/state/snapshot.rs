@@ -4,8 +4,11 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
 use super::queue::{FlumeEventQueue, Run};
+use super::sections;
 use super::{ChannelId, DataDir, PreparedTx, State};
 use crate::Totals;
+use crate::log::format::Version;
+use crate::log::format::consumer::FIRST_READER;
 use crate::log::format::packing::{KeyId, Value};
 use crate::log::format::record::{CursorChange, Extent, Label, Taken};
 use crate::log::format::{
@@ -60,8 +63,11 @@ pub(crate) fn encode_file_start(state: &State, file: u64, alignment: u64) -> Vec
 fn encode(state: &State, position: Position, stride: impl Fn(usize) -> usize) -> Vec<u8> {
     let mut body = Vec::new();
     encode_state(state, position, &mut body);
+    if state.version > Version::V1 {
+        sections::encode(state, &mut body);
+    }
     let mut checked = Vec::with_capacity(ENVELOPE_LEN + body.len());
-    checked.u32(VERSION);
+    checked.u32(state.version as u32);
     checked.u32(body.len() as u32);
     checked.u32(stride(ENVELOPE_LEN + body.len()) as u32);
     checked.extend(body);
@@ -79,9 +85,9 @@ pub(crate) fn decode(bytes: &[u8]) -> Decoded {
         return Decoded::LaterVersion(envelope.version);
     }
     let input = &mut ByteReader::new(&bytes[ENVELOPE_LEN..]);
-    let Some(mut state) = decode_state(input) else { return Decoded::Invalid };
+    let Some(mut state) = decode_state(input, envelope.version) else { return Decoded::Invalid };
     state.position.offset += 2 * envelope.stride;
-    if envelope.version != VERSION || !input.is_empty() || state.position.offset > MAX_IN_FILE {
+    if envelope.version == 0 || !input.is_empty() || state.position.offset > MAX_IN_FILE {
         return Decoded::Invalid;
     }
     Decoded::Snapshot(Box::new(state))
@@ -93,7 +99,7 @@ fn encode_state(state: &State, position: Position, out: &mut Vec<u8>) {
     state.predecessor.unwrap_or_default().encode(out);
     out.u32(state.epoch);
     out.push(state.closed.into());
-    let Totals { dropped, skipped, repaired } = state.totals;
+    let Totals { dropped, skipped, repaired, .. } = state.totals;
     [state.next_id, dropped, skipped, repaired].into_iter().for_each(|number| out.varint(number));
     out.list(&state.dirs, |out, dir| {
         out.push(dir.retired.into());
@@ -126,10 +132,10 @@ fn encode_state(state: &State, position: Position, out: &mut Vec<u8>) {
     });
 }
 
-fn decode_state(input: &mut ByteReader<'_>) -> Option<State> {
+fn decode_state(input: &mut ByteReader<'_>, version: u32) -> Option<State> {
     let number = |input: &mut ByteReader<'_>| input.at_most(MAX_NUMBER);
     let flag = |input: &mut ByteReader<'_>| Some(input.at_most(1)? == 1);
-    let state = State {
+    let mut state = State {
         channel: ChannelId(input.take(16)?.try_into().ok()?),
         position: Position::decode(input)?,
         predecessor: Some(Position::decode(input)?).filter(|position| position.file != 0),
@@ -140,34 +146,46 @@ fn decode_state(input: &mut ByteReader<'_>) -> Option<State> {
             dropped: number(input)?,
             skipped: number(input)?,
             repaired: number(input)?,
+            expired: 0,
         },
         dirs: input.list(|input| {
             Some(DataDir { retired: flag(input)?, path: OsStr::from_bytes(input.bytes()?).into() })
         })?,
         key: KeyId::decode(input)?,
         key_names: input.list(|input| Some((KeyId::decode(input)??, input.text()?.to_owned())))?,
-        queue: FlumeEventQueue::from_runs(input.list(|input| {
-            Some(Run {
-                ids: decode_ids(input).filter(|ids| ids.end - ids.start <= MAX_IN_FILE)?,
-                start: Position::decode(input)?,
-                end_offset: input.at_most(MAX_IN_FILE)?,
-                bytes: number(input)?,
-                key: KeyId::decode(input)?,
-                borrowed_files: input.list(number)?,
-            })
-        })?)?,
-        cursors: input.list(|input| Some((input.text()?.to_owned(), Value::decode(input)?)))?,
-        prepared: input.list(|input| {
-            Some(PreparedTx {
-                tx: number(input)?,
-                time_ms: number(input)?,
-                label: Label::decode(input)?,
-                extents: input.list(Extent::decode)?,
-                takes: input.list(Taken::decode)?,
-                cursors: input.list(CursorChange::decode)?,
-            })
-        })?,
+        ..State::default()
     };
+    let mut runs: Vec<Run> = input.list(|input| {
+        Some(Run {
+            ids: decode_ids(input).filter(|ids| ids.end - ids.start <= MAX_IN_FILE)?,
+            start: Position::decode(input)?,
+            end_offset: input.at_most(MAX_IN_FILE)?,
+            bytes: number(input)?,
+            key: KeyId::decode(input)?,
+            borrowed_files: input.list(number)?,
+            is_copy: false,
+        })
+    })?;
+    state.cursors = input.list(|input| Some((input.text()?.to_owned(), Value::decode(input)?)))?;
+    state.prepared = input.list(|input| {
+        Some(PreparedTx {
+            tx: number(input)?,
+            time_ms: number(input)?,
+            label: Label::decode(input)?,
+            extents: input.list(Extent::decode)?,
+            reader: FIRST_READER,
+            takes: input.list(Taken::decode)?,
+            cursors: input.list(CursorChange::decode)?,
+        })
+    })?;
+    if version == Version::V2 as u32 {
+        sections::decode(input, &mut state, &mut runs)?;
+    } else if let Some(only) = state.readers.by_id.get_mut(&FIRST_READER) {
+        let Totals { dropped, skipped, repaired, .. } = state.totals;
+        only.dropped = (dropped + skipped + repaired).min(MAX_NUMBER);
+    }
+    state.queue = FlumeEventQueue::from_runs(runs)?;
+    state.settle_finished();
     let ids_are_used = state.queue.runs().all(|run| run.ids.end <= state.next_id);
     (ids_are_used && points_only_back(&state)).then_some(state)
 }
@@ -196,6 +214,7 @@ mod tests {
                 bytes: 9,
                 key: None,
                 borrowed_files,
+                is_copy: false,
             });
             matches!(decode(&encode_checkpoint(&state)), Decoded::Snapshot(_))
         };

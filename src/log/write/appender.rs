@@ -2,20 +2,21 @@
 //! then do they show in the state. [`Appender::append`] has those steps in order.
 
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use super::request::{Appended, Request, Submission};
 use super::writer::{FrameWriter, WriteFailure};
+use crate::clock::ChannelClock;
 use crate::log::files::active::ActiveFile;
 use crate::log::files::segments::{Purpose, Segments};
 use crate::log::files::syncer::Syncer;
-use crate::log::format::Position;
 use crate::log::format::frame::{FrameHeader, HEADER_LEN};
 use crate::log::format::record::Verdict;
-use crate::log::ledger::{Ledger, WrittenFrame};
+use crate::log::format::{Position, Version};
+use crate::log::ledger::{Entries, Ledger, WrittenFrame};
 use crate::log::pack::{Packer, Subject};
 use crate::log::schedule::Schedule;
 use crate::log::state::conditions::Projection;
+use crate::log::state::readers::Change;
 use crate::sync::{Mutex, Rank, RwLock};
 use crate::{Error, Result};
 
@@ -29,6 +30,7 @@ pub(crate) struct Appender {
     tail: Mutex<Tail>,
     /// The epoch that this open starts.
     epoch: u32,
+    clock: ChannelClock,
     packer: Arc<Packer>,
     segments: Arc<Segments>,
     syncer: Arc<Syncer>,
@@ -49,6 +51,13 @@ struct Next {
     synced: u64,
     epoch: u32,
     id: u64,
+    version: Version,
+    time_ms: u64,
+    /// The wall clock has been set, and the next commit records that.
+    new_clock_offset: Option<i64>,
+    /// The records of attempts, over all readers, and the number of readers.
+    attempts: u64,
+    readers: u64,
     is_reserve_whole: bool,
 }
 
@@ -58,7 +67,7 @@ type Framed = Vec<Result<FrameHeader>>;
 impl Appender {
     pub fn new(
         writer: FrameWriter,
-        epoch: u32,
+        (epoch, clock): (u32, ChannelClock),
         packer: &Arc<Packer>,
         segments: &Arc<Segments>,
         syncer: &Arc<Syncer>,
@@ -70,6 +79,7 @@ impl Appender {
             log_lock: RwLock::new(()),
             tail,
             epoch,
+            clock,
             packer: packer.clone(),
             segments: segments.clone(),
             syncer: syncer.clone(),
@@ -103,7 +113,6 @@ impl Appender {
     /// Frames or refuses as many requests as go in one file.
     fn frame_all(&self, tail: &mut Tail, group: &mut [Submission]) -> Framed {
         tail.writer.discard_staged();
-        let time_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
         let (mut next, is_open) = self.next_frame();
         let mut framed = Framed::with_capacity(group.len());
         for index in 0..group.len() {
@@ -112,7 +121,7 @@ impl Appender {
             let is_close = matches!(request.records.verdict, Verdict::Close { .. });
             let header = if is_close { Ok(()) } else { is_open.clone() }
                 .and_then(|()| self.check_conditions(request, ahead, &framed))
-                .and_then(|()| self.frame(tail, &mut next, time_ms, request, index));
+                .and_then(|()| self.frame(tail, &mut next, request, index));
             let Some(header) = header.transpose() else { break };
             framed.push(header);
         }
@@ -122,11 +131,22 @@ impl Appender {
     /// Also says whether callers are still served.
     fn next_frame(&self) -> (Next, Result<()>) {
         let entries = self.ledger.lock();
+        let state = entries.state();
+        // Version 1 has nowhere to record an offset, so its times are those of the wall clock.
+        let (time_ms, new_clock_offset) = match state.version {
+            Version::V1 => (self.clock.wall_ms(), None),
+            Version::V2 => (self.clock.now(), self.clock.new_offset(state.times.offset_ms)),
+        };
         let next = Next {
-            position: entries.state().position,
+            position: state.position,
             synced: entries.synced().offset,
-            epoch: entries.state().epoch,
-            id: entries.state().next_id,
+            epoch: state.epoch,
+            id: state.next_id,
+            version: state.version,
+            time_ms,
+            new_clock_offset,
+            attempts: state.readers.attempts_len(),
+            readers: state.readers.by_id.len() as u64,
             is_reserve_whole: entries.usage().is_reserve_whole,
         };
         (next, entries.check_open())
@@ -166,15 +186,26 @@ impl Appender {
         &self,
         Tail { active, writer }: &mut Tail,
         next: &mut Next,
-        time_ms: u64,
         request: &mut Request,
         index: usize,
     ) -> Result<Option<FrameHeader>> {
-        let puts = request.records.put_count();
+        if next.version == Version::V1 && request.records.need_version_2() {
+            if writer.has_staged() {
+                return Ok(None);
+            }
+            self.segments.change(active, &Change::Upgrade, self.clock.now())?;
+            *next = self.next_frame().0;
+        }
+        let deferred = request.newly_deferred + request.records.consumer.delayed() * next.readers;
+        if deferred > 0 {
+            self.segments.reserve_for_deferred(next.attempts + deferred)?;
+        }
+        let (puts, time_ms) = (request.records.put_count(), next.time_ms);
         let (mut epoch, mut next_id) = (next.epoch, next.id);
         match &mut request.records.verdict {
             Verdict::Commit { time_ms: time, first_id, .. } => {
                 (*time, *first_id, next_id) = (time_ms, next.id, next.id + puts);
+                request.records.consumer.clock_offset_ms = next.new_clock_offset;
             }
             Verdict::Prepare { time_ms: time, .. } => *time = time_ms,
             Verdict::Open { skip, .. } => (epoch, next_id) = (self.epoch, next.id + *skip),
@@ -195,13 +226,14 @@ impl Appender {
                 return Ok(None);
             }
             self.segments.roll(active, len, purpose)?;
-            *next = self.next_frame().0;
+            *next = Next { time_ms, ..self.next_frame().0 };
         }
 
         let header =
             FrameHeader { position: next.position, epoch, synced: next.synced, records, events };
         writer.stage(&header, request.events.bytes(), index);
         (next.position, next.epoch, next.id) = (header.end(), epoch, next_id);
+        next.attempts += deferred;
         Ok(Some(header))
     }
 
@@ -251,7 +283,7 @@ impl Appender {
             self.schedule.request_reclaim();
         }
         let weights = frames(batch, framed)
-            .map(|(it, header)| self.schedule.weight(header, it.request.is_conditional()));
+            .map(|(it, header)| self.schedule.weight(header, it.request.can_grow_snapshot()));
         self.schedule.note_frames(weights.sum());
     }
 
@@ -297,7 +329,7 @@ impl Appender {
         }
         if submission.is_detached {
             self.ledger.release(*reservation);
-            self.ledger.unclaim(records.takes.iter().map(|taken| taken.ids.clone()));
+            self.ledger.unclaim_for(records);
         }
         submission.outcome = Some(Err(error));
     }
@@ -305,6 +337,20 @@ impl Appender {
     /// Lets `work` rotate, trim or replace the active file, between two groups.
     pub fn with_active_file<T>(&self, work: impl FnOnce(&mut Option<ActiveFile>) -> T) -> T {
         self.with_tail(|tail| work(&mut tail.active))
+    }
+
+    /// Makes the change that `choose` gives, if any. It sees the state that the change applies to.
+    pub fn change(&self, choose: impl FnOnce(&Entries) -> Result<Option<Change>>) -> Result<()> {
+        self.with_active_file(|active| {
+            let entries = self.ledger.lock();
+            let Some(change) = entries.check_open().and_then(|()| choose(&entries))? else {
+                return Ok(());
+            };
+            drop(entries);
+            self.segments.change(active, &change, self.clock.now()).map_err(|error| {
+                self.ledger.lock().failure().map_or(error, |cause| Error::CommitUnknown { cause })
+            })
+        })
     }
 
     /// Runs `work` once the group that is under way has finished, and before the next begins.

@@ -22,6 +22,8 @@ pub(crate) struct Request {
     pub decides: Option<String>,
     /// The room that its events hold until they are written.
     pub reservation: Amount,
+    /// How many of its attempts are for events that did not count as deferred before.
+    pub newly_deferred: u64,
 }
 
 impl Request {
@@ -33,7 +35,13 @@ impl Request {
             expectations: CursorValues::new(),
             decides: None,
             reservation: Amount::default(),
+            newly_deferred: 0,
         }
+    }
+
+    /// Whether it can make the snapshot larger, other than by events that the reserve has room for.
+    pub fn can_grow_snapshot(&self) -> bool {
+        self.is_conditional() || self.records.verdict == Verdict::Note
     }
 
     /// Whether the state may rule it out.

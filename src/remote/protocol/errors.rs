@@ -40,7 +40,8 @@ impl Field for Holders {
     }
 
     fn read(it: &mut Input<'_>) -> Option<Self> {
-        Some(Self { open_takes: it.get()?, open_puts: it.get()?, prepared: it.get()? })
+        let (open_takes, open_puts, prepared) = (it.get()?, it.get()?, it.get()?);
+        Some(Self { open_takes, open_puts, prepared, ..Self::NONE })
     }
 }
 

@@ -83,9 +83,9 @@ macro_rules! field {
 
 /// Encodes a struct as these fields, in this order.
 macro_rules! fields {
-    ($type:ty: $($name:ident),*) => {
+    ($type:ty: $($name:ident),* $(; $($rest:tt)*)?) => {
         field!($type, |value, out| out$(.put(&value.$name))*, |input| {
-            Some(Self { $($name: input.get()?),* })
+            Some(Self { $($name: input.get()?,)* $($($rest)*)? })
         });
     };
 }
@@ -196,7 +196,7 @@ field!(
         FileHolder::OpenTake => out.tag(1),
         FileHolder::OpenPut => out.tag(2),
         FileHolder::Prepared(xid) => out.tag(3).put(xid),
-        FileHolder::Writer => out.tag(4),
+        FileHolder::Writer | FileHolder::Retention => out.tag(4),
     },
     |input| match input.get::<u64>()? {
         0 => Some(FileHolder::Backlog),
@@ -210,8 +210,8 @@ field!(
 
 fields!(Take: max_events, max_bytes, wait);
 fields!(Prepared: xid, owner, destination, puts, takes, since);
-fields!(Totals: dropped, skipped, repaired);
+fields!(Totals: dropped, skipped, repaired; expired: 0);
 fields!(Stats: events, available, takes_in_flight, puts_in_flight, bytes, capacity, put_attempts,
-    puts, take_attempts, takes, dropped, put_errors, take_errors, health, file);
+    puts, take_attempts, takes, dropped, put_errors, take_errors, health, file; ..Self::default());
 fields!(FileStats: disk_bytes, data_files, oldest_file, oldest_event_age, totals, syncs, commits,
     groups, commit_time, slowest_commit, checkpoints, checkpoint_errors);

@@ -6,6 +6,7 @@ use bytes::Bytes;
 
 use super::*;
 use crate::cursor::CursorEdits;
+use crate::error::Holders;
 use crate::{Error, Event, FileHolder, FileStats, Health, Limit, Prepared, Stats, Take};
 
 fn requests() -> Vec<Request<'static>> {
@@ -71,7 +72,7 @@ fn replies() -> Vec<Reply> {
 }
 
 fn errors_of_version_2() -> [Error; 8] {
-    let held_by = crate::error::Holders { open_takes: true, open_puts: false, prepared: true };
+    let held_by = Holders { open_takes: true, prepared: true, ..Holders::NONE };
     [
         Error::Full { limit: Limit { held_by, ..Limit::new("capacity", 5) } },
         Error::Stopped,

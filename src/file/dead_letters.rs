@@ -1,0 +1,118 @@
+//! Moving rejected events to the dead-letter channel, exactly once.
+//!
+//! A rejection is a prepared take, which holds the reason. From then on the event only moves forward:
+//! it is put into the other channel, together with a cursor that names the prepared take, and then the
+//! take commits. Events move one at a time and in order, so after a crash that one cursor tells
+//! whether the put was made.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::log::Log;
+use crate::log::recovery::OpenPlan;
+use crate::log::state::deliveries::Handle;
+use crate::log::transaction::LogTransaction;
+use crate::random::random;
+use crate::sync::Mutex;
+use crate::wait::Deadline;
+use crate::{Backoff, DurableChannel, Error, Prepared, Result};
+
+const OWNER: &str = "file-channel/dead-letters";
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(60));
+
+pub(super) struct DeadLetters {
+    /// Locked while events are moved. `None` if none is known to wait.
+    retry: Mutex<Option<(Deadline, Backoff)>>,
+}
+
+impl DeadLetters {
+    pub fn new() -> Self {
+        Self { retry: Mutex::new(None) }
+    }
+
+    /// Durably rejects a delivery, after its `attempts`. [`move_all`](Self::move_all) does the rest.
+    pub fn reject(log: &Arc<Log>, handle: &Handle, attempts: u32, reason: &str) -> Result<()> {
+        let mut tx = LogTransaction::new(log.clone(), None);
+        tx.acknowledge(handle)?;
+        // If this fails, the event must not come straight back and keep others from their turn.
+        tx.postpone_on_rollback(log.settings().retry_pause(attempts).max(Duration::from_secs(1)));
+        let xid = format!("{OWNER}/{:032x}", u128::from_le_bytes(random()?));
+        let reader = log.readers().name(handle.reader)?;
+        let mut note = format!("{attempts}\n{reader}\n{reason}");
+        while note.len() > 4096 {
+            note.pop();
+        }
+        tx.prepare(&xid, OWNER, note.as_bytes()).map(drop)
+    }
+
+    /// Moves the events that have been rejected. Those that cannot be moved now stay prepared.
+    pub fn move_all(&self, plan: &OpenPlan, log: &Log) {
+        Self::try_to_move(&mut self.retry.lock(), plan, log);
+    }
+
+    /// Tries again for events that could not be moved, once it is time to.
+    pub fn retry_if_due(&self, plan: &OpenPlan, log: &Log) {
+        if let Some(mut retry) = self.retry.try_lock()
+            && retry.as_mut().is_some_and(|(due, _)| due.remaining().is_zero())
+        {
+            Self::try_to_move(&mut retry, plan, log);
+        }
+    }
+
+    fn try_to_move(retry: &mut Option<(Deadline, Backoff)>, plan: &OpenPlan, log: &Log) {
+        let mut backoff = retry.take().map_or(BACKOFF, |(_, backoff)| backoff);
+        if let Err(error) = move_rejected(plan, log) {
+            let dir = plan.dir.join(&plan.settings.dead_letter);
+            tracing::warn!(
+                "rejected events wait until they can be moved to {}: {error}",
+                dir.display()
+            );
+            *retry = Some((Deadline::After(backoff.next_pause()).started(), backoff));
+        }
+    }
+}
+
+/// The other channel is open only meanwhile, so that it is free for whoever wants to look at it.
+fn move_rejected(plan: &OpenPlan, log: &Log) -> Result<()> {
+    let rejected = || log.prepared_by(OWNER).map(|all| all.into_iter().next());
+    let Some(mut next) = rejected()? else { return Ok(()) };
+    if plan.settings.dead_letter.is_relative() && !log.is_at_its_path(&*plan.disk) {
+        return Err(Error::Moved { path: plan.dir.clone() });
+    }
+    if plan
+        .disk
+        .file_id(&plan.dir.join(&plan.settings.dead_letter))
+        .is_ok_and(|id| id.is_some() && plan.disk.file_id(&plan.dir).ok() == Some(id))
+    {
+        return Err(Error::invalid("dead letters need a channel of their own: change dead-letter"));
+    }
+    let target = (plan.open_dead_letters)(plan)?;
+    loop {
+        move_one(log, &next, &*target)?;
+        let Some(following) = rejected()? else { return target.close() };
+        next = following;
+    }
+}
+
+fn move_one(log: &Log, rejected: &Prepared, target: &dyn DurableChannel) -> Result<()> {
+    let (source, xid) = (log.channel(), &rejected.xid);
+    let cursor = format!("{OWNER}/{source}");
+    if target.cursor(&cursor)?.as_deref() != Some(xid.as_bytes()) {
+        let note = String::from_utf8_lossy(&rejected.destination);
+        let names = ["dead-letter-attempts", "dead-letter-reader", "dead-letter-reason"];
+        let mut tx = target.begin_owned()?;
+        for event in log.prepared_events(xid)? {
+            let origin = format!("{source}/{}", event.id().unwrap_or_default());
+            let headers = names
+                .into_iter()
+                .zip(note.splitn(3, '\n'))
+                .chain([("dead-letter-source", origin.as_str())]);
+            tx.put(event.with_headers(headers))?;
+        }
+        tx.set_cursor(&cursor, xid.as_bytes())?;
+        tx.commit()?;
+    }
+    // That channel may sync only at intervals, and the take here must not outlive the put.
+    target.sync()?;
+    log.decide(xid, true).map(drop)
+}

@@ -1,0 +1,155 @@
+//! What format version 2 adds to a frame: its reader, attempts, delays and the clock.
+
+use super::{MAX_IN_FILE, MAX_NUMBER, Position};
+use crate::wire::{ByteReader, ByteWriter};
+
+mod tag {
+    pub const READER: u8 = 13;
+    pub const ATTEMPT: u8 = 14;
+    pub const DELAY: u8 = 15;
+    pub const CLOCK: u8 = 16;
+    /// From here on, a record that a decoder does not know is skipped.
+    pub const FIRST_OPTIONAL: u8 = 128;
+}
+
+/// Names a reader in the log. No number is given out twice.
+pub(crate) type ReaderId = u32;
+/// The reader that a channel starts with, and that a take means if its frame names none.
+pub(crate) const FIRST_READER: ReaderId = 0;
+
+/// What one reader has done with an event that it has not finished.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Attempts {
+    /// How many have begun.
+    pub count: u32,
+    pub status: Status,
+    /// The event is not delivered before this channel time.
+    pub due_ms: u64,
+    /// At or before the frame that committed the event.
+    pub resume: Position,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Status {
+    /// The last attempt has failed, or there has been none.
+    #[default]
+    Waiting = 0,
+    /// The last attempt has not ended. If no consumer holds the event, it was cut short.
+    Delivered = 1,
+    /// As `Delivered`, and no other event of the channel was delivered meanwhile.
+    DeliveredAlone = 2,
+}
+
+/// Some of a commit's events, which no reader gets until a time after it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Delay {
+    /// The place of the first among the commit's events.
+    pub first: u64,
+    pub count: u64,
+    pub delay_ms: u64,
+}
+
+/// The records of a frame that version 1 does not have. Each is a tag and then its fields as bytes,
+/// so that a later release can add fields at the end.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct ConsumerRecords {
+    /// Whose takes and attempts the frame has. Without it, a discard is for every reader.
+    pub reader: Option<ReaderId>,
+    /// By event id. Each replaces what was known of that event.
+    pub attempts: Vec<(u64, Attempts)>,
+    pub delays: Vec<Delay>,
+    /// The wall clock minus channel time, from now on.
+    pub clock_offset_ms: Option<i64>,
+}
+
+impl ConsumerRecords {
+    pub fn is_empty(&self) -> bool {
+        self.reader.is_none()
+            && self.attempts.is_empty()
+            && self.delays.is_empty()
+            && self.clock_offset_ms.is_none()
+    }
+
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        if let Some(reader) = self.reader {
+            out.tagged(tag::READER, |out| out.varint(reader.into()));
+        }
+        for (id, attempts) in &self.attempts {
+            out.tagged(tag::ATTEMPT, |out| {
+                out.varint(*id);
+                attempts.encode(out);
+            });
+        }
+        for Delay { first, count, delay_ms } in &self.delays {
+            out.tagged(tag::DELAY, |out| {
+                [first, count, delay_ms].into_iter().for_each(|it| out.varint(*it))
+            });
+        }
+        if let Some(offset) = self.clock_offset_ms {
+            out.tagged(tag::CLOCK, |out| out.signed(offset));
+        }
+    }
+
+    pub fn has_tag(tag: u8) -> bool {
+        matches!(tag, tag::READER..=tag::CLOCK | tag::FIRST_OPTIONAL..)
+    }
+
+    /// Reads one record, for which [`has_tag`](Self::has_tag) is true.
+    pub fn decode_one(&mut self, input: &mut ByteReader<'_>) -> Option<()> {
+        let (tag, fields) = (input.u8()?, &mut ByteReader::new(input.bytes()?));
+        match tag {
+            tag::READER => self.reader = Some(decode_reader(fields)?),
+            tag::ATTEMPT => {
+                self.attempts.push((fields.at_most(MAX_NUMBER)?, Attempts::decode(fields)?))
+            }
+            tag::DELAY => self.delays.push(Delay {
+                first: fields.at_most(MAX_IN_FILE)?,
+                count: fields.at_most(MAX_DELAYED)?,
+                delay_ms: fields.at_most(MAX_NUMBER)?,
+            }),
+            tag::CLOCK => self.clock_offset_ms = Some(decode_offset(fields)?),
+            _ => {}
+        }
+        Some(())
+    }
+
+    /// How many events the frame delays.
+    pub fn delayed(&self) -> u64 {
+        self.delays.iter().map(|delay| delay.count).sum()
+    }
+}
+
+/// The most events that one frame may delay, which is the highest `max-deferred`.
+pub(super) const MAX_DELAYED: u64 = 1_000_000;
+
+impl Attempts {
+    pub fn encode(&self, out: &mut Vec<u8>) {
+        [self.count.into(), self.status as u64, self.due_ms]
+            .into_iter()
+            .for_each(|it| out.varint(it));
+        self.resume.encode(out);
+    }
+
+    pub fn decode(input: &mut ByteReader<'_>) -> Option<Self> {
+        use Status::{Delivered, DeliveredAlone, Waiting};
+        Some(Self {
+            count: input.varint()?.try_into().ok()?,
+            status: [Waiting, Delivered, DeliveredAlone][input.at_most(2)? as usize],
+            due_ms: input.at_most(MAX_NUMBER)?,
+            resume: Position::decode(input)?,
+        })
+    }
+
+    /// Whether it says no more than having no record of the event does.
+    pub fn is_blank(&self) -> bool {
+        self.count == 0 && self.due_ms == 0
+    }
+}
+
+pub(crate) fn decode_reader(input: &mut ByteReader<'_>) -> Option<ReaderId> {
+    input.varint()?.try_into().ok()
+}
+
+pub(crate) fn decode_offset(input: &mut ByteReader<'_>) -> Option<i64> {
+    input.signed().filter(|offset| offset.unsigned_abs() <= MAX_NUMBER)
+}

@@ -1,0 +1,142 @@
+//! What format version 2 adds to a snapshot: sections after the fields of version 1.
+//!
+//! Each is a tag and then its fields as bytes. A decoder steps over a section that it does not know,
+//! and over fields at the end of a section or of a reader.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::id_set::IdSet;
+use super::queue::Run;
+use super::readers::{ReaderState, Readers};
+use super::{State, Times};
+use crate::log::format::consumer::{Attempts, ReaderId, decode_offset, decode_reader};
+use crate::log::format::{MAX_NUMBER, Position, Version};
+use crate::wire::{ByteReader, ByteWriter};
+
+mod tag {
+    pub const READERS: u8 = 1;
+    pub const TIMES: u8 = 2;
+    pub const COPIES: u8 = 3;
+    pub const PREPARED_READERS: u8 = 4;
+}
+
+/// No less than what an event that waits adds to a snapshot: its attempts, and the hole and the run
+/// that it is left in once its neighbours are finished.
+pub(crate) const BYTES_PER_DEFERRED: u64 = 56;
+
+pub(super) fn encode(state: &State, out: &mut Vec<u8>) {
+    out.tagged(tag::READERS, |out| {
+        out.varint(state.readers.next_id.into());
+        out.list(&state.readers.by_id, |out, (id, reader)| {
+            out.nested(|out| encode_reader(*id, reader, out))
+        });
+    });
+    out.tagged(tag::TIMES, |out| {
+        let Times { offset_ms, last_ms, gone_through_ms } = state.times;
+        out.signed(offset_ms);
+        [last_ms, gone_through_ms, state.retention.time_ms, state.totals.expired]
+            .into_iter()
+            .for_each(|it| out.varint(it));
+    });
+    out.tagged(tag::COPIES, |out| {
+        let mut bits = vec![0; state.queue.runs().len().div_ceil(8)];
+        state
+            .queue
+            .runs()
+            .enumerate()
+            .for_each(|(index, run)| bits[index / 8] |= u8::from(run.is_copy) << (index % 8));
+        out.bytes(&bits);
+    });
+    out.tagged(tag::PREPARED_READERS, |out| {
+        out.list(&state.prepared, |out, tx| out.varint(tx.reader.into()))
+    });
+}
+
+/// Ids are stored as distances from the one before, which keeps them short.
+fn encode_reader(id: ReaderId, reader: &ReaderState, out: &mut Vec<u8>) {
+    out.varint(id.into());
+    out.bytes(reader.name.as_bytes());
+    out.varint(reader.dropped);
+    out.varint(reader.resume.0);
+    reader.resume.1.encode(out);
+    let mut previous = 0;
+    out.list(reader.finished.ranges(), |out, ids| {
+        out.varint(ids.start - std::mem::replace(&mut previous, ids.end));
+        out.varint(ids.end - ids.start);
+    });
+    previous = 0;
+    out.list(&reader.attempts, |out, (id, attempts)| {
+        out.varint(id - std::mem::replace(&mut previous, *id));
+        attempts.encode(out);
+    });
+}
+
+pub(super) fn decode(
+    input: &mut ByteReader<'_>,
+    state: &mut State,
+    runs: &mut [Run],
+) -> Option<()> {
+    let number = |input: &mut ByteReader<'_>| input.at_most(MAX_NUMBER);
+    state.version = Version::V2;
+    while !input.is_empty() {
+        let (tag, fields) = (input.u8()?, &mut ByteReader::new(input.bytes()?));
+        match tag {
+            tag::READERS => state.readers = decode_readers(fields, state.next_id)?,
+            tag::TIMES => {
+                state.times = Times {
+                    offset_ms: decode_offset(fields)?,
+                    last_ms: number(fields)?,
+                    gone_through_ms: number(fields)?,
+                };
+                (state.retention.time_ms, state.totals.expired) =
+                    (number(fields)?, number(fields)?);
+            }
+            tag::COPIES => {
+                let bits = fields.bytes().filter(|bits| bits.len() == runs.len().div_ceil(8))?;
+                runs.iter_mut()
+                    .enumerate()
+                    .for_each(|(index, run)| run.is_copy = bits[index / 8] >> (index % 8) & 1 == 1);
+            }
+            tag::PREPARED_READERS => {
+                let readers: Vec<ReaderId> = fields.list(decode_reader)?;
+                state.prepared.iter_mut().zip(readers).for_each(|(tx, reader)| tx.reader = reader);
+            }
+            _ => {}
+        }
+    }
+    Some(())
+}
+
+fn decode_readers(input: &mut ByteReader<'_>, next_event: u64) -> Option<Readers> {
+    let next_id = decode_reader(input)?;
+    let by_id: BTreeMap<_, _> =
+        input.list(|input| decode_one_reader(&mut ByteReader::new(input.bytes()?), next_event))?;
+    let names = BTreeSet::from_iter(by_id.values().map(|reader| &reader.name));
+    (by_id.last_key_value()?.0 < &next_id && names.len() == by_id.len())
+        .then_some(Readers { by_id, next_id })
+}
+
+/// An id that is yet to be given out would hide a later put, so none may reach `next_event`.
+fn decode_one_reader(
+    input: &mut ByteReader<'_>,
+    next_event: u64,
+) -> Option<(ReaderId, ReaderState)> {
+    let (id, name, dropped) =
+        (decode_reader(input)?, input.text()?.to_owned(), input.at_most(MAX_NUMBER)?);
+    let resume = (input.at_most(MAX_NUMBER)?, Position::decode(input)?);
+    let mut previous = 0;
+    let finished = input.list(|input| {
+        let start = previous + input.at_most(next_event - previous)?;
+        previous = start + input.at_most(next_event - start)?;
+        Some(start..previous).filter(|ids| !ids.is_empty())
+    })?;
+    previous = 0;
+    let attempts = input.list(|input| {
+        previous += input.at_most(next_event - previous)?;
+        Some((previous, Attempts::decode(input)?)).filter(|(id, _)| *id < next_event)
+    })?;
+    Some((
+        id,
+        ReaderState { name, finished: IdSet::from_sorted(finished)?, resume, attempts, dropped },
+    ))
+}
