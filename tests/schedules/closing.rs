@@ -1,4 +1,4 @@
-use file_channel::{Channel, Error};
+use file_channel::Error;
 
 use crate::*;
 

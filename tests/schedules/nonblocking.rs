@@ -1,7 +1,7 @@
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
-use file_channel::{Channel, Error};
+use file_channel::Error;
 use shuttle::future::block_on;
 
 use crate::*;

@@ -1,4 +1,4 @@
-use file_channel::{Channel, SyncPolicy};
+use file_channel::SyncPolicy;
 
 use crate::*;
 
