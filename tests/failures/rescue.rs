@@ -1,7 +1,7 @@
 //! One bad sector on a frame's header that takes a whole transaction with it.
 
 use file_channel::testing::SimDisk;
-use file_channel::{OnDamage, Transaction, inspect};
+use file_channel::{Compression, FileChannel, OnDamage, Transaction, inspect};
 
 use crate::frames::*;
 use crate::support::*;
@@ -64,18 +64,13 @@ fn a_streamed_frame_is_rescued_through_the_commit_that_lists_it() {
 fn events_that_never_committed_do_not_stand_in_for_those_that_did() {
     for (is_two_phase, has_checkpoint) in [(true, true), (true, false), (false, false)] {
         let (disk, channel) = with_puts(&[]);
-        let prepare = |xid, numbers: std::ops::Range<u64>| {
-            let mut tx = channel.begin().unwrap();
-            tx.put_batch(&Vec::from_iter(numbers.map(event))).unwrap();
-            tx.prepare(xid).unwrap();
-        };
         if is_two_phase {
-            prepare("first", 0..1000);
+            prepare(&channel, "first", 0..1000);
             channel.commit_prepared("first").unwrap();
         } else {
             put(&channel, 0..20).unwrap();
         }
-        prepare("never", 5000..5015);
+        prepare(&channel, "never", 5000..5015);
         channel.rollback_prepared("never").unwrap();
         put(&channel, 1000..1005).unwrap();
         channel.close().unwrap();
@@ -87,6 +82,58 @@ fn events_that_never_committed_do_not_stand_in_for_those_that_did() {
             disk.delete_file(CHECKPOINT).unwrap();
         }
         assert_eq!(repair_and_drain(&disk), list(1000..1005));
+    }
+}
+
+fn prepare(channel: &FileChannel, xid: &str, numbers: std::ops::Range<u64>) {
+    let mut tx = channel.begin().unwrap();
+    tx.put_batch(&Vec::from_iter(numbers.map(event))).unwrap();
+    tx.prepare(xid).unwrap();
+}
+
+/// How many events never commit, and whether their rollback comes before the next commit.
+const NEVER_COMMITTED: [(u64, bool); 3] = [(15, true), (15, false), (1000, true)];
+
+/// Prepares a put that is rolled back, and zeroes the log from the last commit into that prepare.
+fn lose_the_last_commit(disk: &SimDisk, channel: FileChannel, (count, is_prompt): (u64, bool)) {
+    let commit = frames(disk, "commit").pop().unwrap().1;
+    prepare(&channel, "never", 5000..5000 + count);
+    if !is_prompt {
+        put(&channel, 2000..2005).unwrap();
+    }
+    channel.rollback_prepared("never").unwrap();
+    if is_prompt {
+        put(&channel, 2000..2005).unwrap();
+    }
+    channel.close().unwrap();
+    zero(disk, LOG, commit..frames(disk, "prepare").pop().unwrap().1 + 200);
+}
+
+#[test]
+fn events_that_never_committed_do_not_stand_in_for_compressed_ones() {
+    for case in NEVER_COMMITTED {
+        let disk = SimDisk::new(1);
+        let channel = roomy(&disk).compression(Compression::Lz4).open(DIR).unwrap();
+        let mut tx = channel.begin().unwrap();
+        tx.put_batch(&vec![event(0); 1000]).unwrap();
+        tx.commit().unwrap();
+        channel.close().unwrap();
+        lose_the_last_commit(&disk, roomy(&disk).open(DIR).unwrap(), case);
+        assert_eq!(repair_and_drain(&disk), list(2000..2005), "{case:?}");
+    }
+}
+
+#[test]
+fn events_that_never_committed_do_not_stand_in_for_those_of_a_damaged_prepare() {
+    for case in NEVER_COMMITTED {
+        let (disk, channel) = with_puts(&[]);
+        prepare(&channel, "first", 0..1000);
+        put(&channel, 1000..1005).unwrap();
+        channel.commit_prepared("first").unwrap();
+        let first = frames(&disk, "prepare")[0].1;
+        lose_the_last_commit(&disk, channel, case);
+        zero(&disk, LOG, first..first + 200);
+        assert_eq!(repair_and_drain(&disk), [list(1000..1005), list(2000..2005)].concat());
     }
 }
 

@@ -6,7 +6,7 @@
 //!
 //! Nothing is written. Every reader comes to the same result, from the file alone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -74,8 +74,8 @@ impl Rescuer {
         let Some((bytes, survivors)) = self.survivors(&mut scanner, &stretch)? else {
             return Ok(None);
         };
-        let Some(end_id) = self.next_id_at(&mut scanner, stretch.end)? else { return Ok(None) };
         self.walk_to(&mut scanner, stretch.end)?;
+        let Some(end_id) = self.next_id_after(&mut scanner, &stretch)? else { return Ok(None) };
         let walk = &self.walk;
         let Some(given) = walk.next_id.and_then(|first| end_id.checked_sub(first)) else {
             return Ok(None);
@@ -89,7 +89,10 @@ impl Rescuer {
         let damaged_len = walk.damaged_len + start.saturating_sub(walk.at.offset);
         let is_certain = !walk.is_encrypted
             && survivors.count <= given
-            && damaged_len < 2 * HEADER_LEN + stored * MIN_STORED_LEN;
+            && damaged_len < 2 * HEADER_LEN + stored * MIN_STORED_LEN
+            // If the missing events cannot have lain here, then `stored` is wrong: the damage hides
+            // that they were packed or listed.
+            && stored.saturating_sub(survivors.count) * MIN_STORED_LEN <= damaged_len;
         Ok(is_certain.then(|| rescued(bytes, &survivors, stretch.end, end_id - given..end_id)))
     }
 
@@ -134,14 +137,29 @@ impl Rescuer {
         Ok((!is_stale).then(|| (bytes.slice(survivors.start..), survivors)))
     }
 
-    /// The id that was next when the log ended at `at`.
-    fn next_id_at(&self, scanner: &mut Scanner, mut at: Position) -> Result<Option<u64>> {
+    /// The id that was next at the end of `stretch`, to which the walk has come. `None` also if the
+    /// frames up to the one that tells show that a streamed or prepared frame may lie in `stretch`.
+    fn next_id_after(
+        &self,
+        scanner: &mut Scanner,
+        stretch: &Range<Position>,
+    ) -> Result<Option<u64>> {
+        let (mut at, mut known) =
+            (stretch.end, BTreeSet::from_iter(self.walk.undecided.keys().copied()));
         let len = self.files.current_len(at.file)?.unwrap_or(0);
         loop {
             if let Some((_, next_id)) = self.log_end.filter(|(end, _)| *end == at) {
                 return Ok(Some(next_id));
             }
             let Some(frame) = scanner.frame(at, len)? else { return Ok(None) };
+            match frame.records.verdict {
+                Verdict::Pending { tx } | Verdict::Prepare { tx, .. } => _ = known.insert(tx),
+                Verdict::Rollback { tx } if !known.contains(&tx) => return Ok(None),
+                _ => {}
+            }
+            if frame.records.extents().iter().any(|extent| stretch.contains(&extent.position)) {
+                return Ok(None);
+            }
             if let Some(next_id) = frame.records.next_id_before() {
                 return Ok(Some(next_id));
             }
