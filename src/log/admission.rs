@@ -269,8 +269,8 @@ impl Admission {
         if ids.is_empty() {
             return Ok(false);
         }
-        // The put's own commit syncs the record. If another thread gets to the events first, then
-        // things have changed just as well.
+        // The put's own commit syncs the record. If another thread takes or drops the events first,
+        // the caller should look for room again all the same, so that counts as a drop.
         let dropped = Locked::unlocked(entries, || self.takers.drop_within(ids, count, false));
         dropped.map(|_| true).map_err(Error::outside_commit)
     }

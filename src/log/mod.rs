@@ -83,7 +83,7 @@ impl Log {
     /// Closes this log and opens the next. The directory stays locked in between, so no other process
     /// can take it, and it is the same directory even if it has been renamed.
     pub fn reopen(&self, plan: &OpenPlan) -> Result<(Arc<Self>, Recovery)> {
-        // Whatever closing a failed log has to say, recovery is the answer to it.
+        // An error from closing is ignored: the recovery that follows deals with what it left.
         let (_, lock) = self.shut_down(true);
         let Some(lock) = lock else { return Self::open(plan) };
         let plan = OpenPlan { disk: self.plan.disk.clone(), ..plan.clone() };
@@ -109,7 +109,7 @@ impl Log {
         Ok(Arc::new(log))
     }
 
-    /// Builds the parts, from right to left.
+    /// Builds the parts, each after those that it uses.
     fn assemble(plan: &OpenPlan, recovered: Recovered) -> Result<Self> {
         let Recovered { replayed, packer, space, locks, can_continue, must_roll, .. } = recovered;
         let (state, files) = (&replayed.state, &replayed.files);

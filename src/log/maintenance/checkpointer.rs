@@ -34,7 +34,7 @@ pub(crate) struct Checkpointer {
 #[derive(Default)]
 struct CheckpointFile {
     handle: Option<Box<dyn DiskFile>>,
-    /// That of the state which it holds.
+    /// The log position of the state that was last written to the file.
     position: Position,
 }
 
