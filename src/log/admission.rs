@@ -83,12 +83,16 @@ impl Admission {
     ) -> Result<()> {
         let mut entries = self.ledger.lock();
         entries.count_put_attempts(wanted.events);
-        let mut has_made_room = false;
+        let (mut has_made_room, mut needed_before) = (false, BTreeSet::new());
         while let Some(shortage) = self.reserve_or_shortage(&mut entries, wanted, held)? {
+            // A file that was drained while the lock was released may have been missed, and no
+            // wake-up will tell of it again.
+            has_made_room = has_made_room && needed_before.is_subset(&entries.needed_files());
             let (mut error, mut could_not_make_room) = (self.error_for(shortage), false);
             if !std::mem::take(&mut has_made_room) && !matches!(shortage, Shortage::Capacity { .. })
             {
                 let unwritten = entries.reserved().bytes + wanted.bytes;
+                needed_before = entries.needed_files();
                 match Locked::unlocked(&mut entries, || self.maintenance.make_room(unwritten)) {
                     Ok(()) => {
                         entries.set_free_space(None);

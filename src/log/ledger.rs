@@ -270,6 +270,9 @@ impl Ledger {
             if has_news || !wait.until_or_for(&self.events_available, &mut entries, at_most) {
                 return has_news;
             }
+            if mode != Mode::Take && entries.claims.room_on_disk.is_some() {
+                return true;
+            }
         }
     }
 

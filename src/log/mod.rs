@@ -161,7 +161,8 @@ impl Log {
         let committer = Arc::new(Committer::new(&maintenance, &appender, &ledger));
         let takers =
             Arc::new(Takers::new(state, &clock, &settings, &packer, files, &committer, &ledger));
-        let dispatcher = Arc::new(Dispatcher::new(&clock, &settings, &takers, &committer, &ledger));
+        let dispatcher =
+            Arc::new(Dispatcher::new(&clock, &settings, &takers, &committer, &segments, &ledger));
         let sweeper = Sweeper::new(
             &clock,
             &settings,

@@ -32,7 +32,7 @@ fn expired_bytes_leave_an_idle_channel() {
     (0..16).for_each(|_| world.pass(5 * MINUTE, &log));
     assert!(!(1..5).any(|number| world.stores(number)));
     world.cut_power();
-    assert_eq!(world.open(an_hour_at_most).stats().expired, 4);
+    assert_eq!(world.open(an_hour_at_most).stats().file.unwrap().totals.expired, 4);
 }
 
 #[test]
@@ -107,13 +107,13 @@ fn retained_events_stay_for_their_time_and_count_in_no_limit() {
 #[test]
 fn retained_events_never_block_a_put() {
     let limits: [fn(&World, FileOptions) -> FileOptions; 2] = [
-        |_, options| options.max_bytes(256 << 10),
+        |_, options| options.max_bytes(16 << 20).max_file_size(1 << 20),
         |world, options| {
             world.disk.set_space(8 << 20);
             options.min_free_space(2 << 20).max_file_size(256 << 10)
         },
     ];
-    for (limit, count) in limits.into_iter().zip([5000, 80_000]) {
+    for (limit, count) in limits.into_iter().zip([200_000, 80_000]) {
         let world = World::new();
         let log = world.open(|options| limit(&world, options.retain(HOUR)));
         for first in (0..count).step_by(100) {

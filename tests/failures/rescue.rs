@@ -92,7 +92,7 @@ fn prepare(channel: &FileChannel, xid: &str, numbers: std::ops::Range<u64>) {
 }
 
 /// How many events never commit, and whether their rollback comes before the next commit.
-const NEVER_COMMITTED: [(u64, bool); 3] = [(15, true), (15, false), (1000, true)];
+const NEVER_COMMITTED: [(u64, bool); 4] = [(15, true), (15, false), (1000, true), (1000, false)];
 
 /// Prepares a put that is rolled back, and zeroes the log from the last commit into that prepare.
 fn lose_the_last_commit(disk: &SimDisk, channel: FileChannel, (count, is_prompt): (u64, bool)) {

@@ -295,6 +295,11 @@ impl Segments {
         self.with_space_reclaiming(|space, _| space.grow_reserve(len, &self.syncer))
     }
 
+    /// How many deferred events the reserve holds as it is.
+    pub fn room_for_deferred(&self) -> u64 {
+        self.ledger.lock().usage().snapshots_room / (2 * BYTES_PER_DEFERRED)
+    }
+
     /// Sizes the reserve for a file whose snapshots take `len` bytes.
     pub fn expect_snapshots(&self, len: u64) -> Result<()> {
         self.with_space(|space| {

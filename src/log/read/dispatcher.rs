@@ -7,6 +7,7 @@ use super::events::Batch;
 use super::takers::{RANGES_PER_DISCARD, Takers};
 use crate::clock::{ChannelClock, after};
 use crate::log::commit::Committer;
+use crate::log::files::segments::Segments;
 use crate::log::format::consumer::{Attempts, ReaderId, Status};
 use crate::log::format::record::{ANONYMOUS, Records, Verdict};
 use crate::log::ledger::Ledger;
@@ -22,6 +23,7 @@ pub(crate) struct Dispatcher {
     settings: Arc<Settings>,
     takers: Arc<Takers>,
     committer: Arc<Committer>,
+    segments: Arc<Segments>,
     ledger: Arc<Ledger>,
 }
 
@@ -38,6 +40,7 @@ impl Dispatcher {
         settings: &Arc<Settings>,
         takers: &Arc<Takers>,
         committer: &Arc<Committer>,
+        segments: &Arc<Segments>,
         ledger: &Arc<Ledger>,
     ) -> Self {
         Self {
@@ -45,6 +48,7 @@ impl Dispatcher {
             settings: settings.clone(),
             takers: takers.clone(),
             committer: committer.clone(),
+            segments: segments.clone(),
             ledger: ledger.clone(),
         }
     }
@@ -54,6 +58,7 @@ impl Dispatcher {
         let outcome = loop {
             let taken = self
                 .end_overdue_leases()
+                .and_then(|()| self.reserve_for_retries(take))
                 .and_then(|()| self.takers.take_now(reader, mode, take, &mut batch));
             let is_done = taken.is_err() || !batch.events.is_empty() || take.max_events == 0;
             if is_done || !self.ledger.wait_for_events(reader, mode, wait) {
@@ -65,6 +70,29 @@ impl Dispatcher {
         let received = self.describe(reader, batch);
         self.start(&received).inspect_err(|_| self.ledger.unclaim(Some(reader), ids))?;
         Ok(received)
+    }
+
+    /// Any delivery may be retried, and that must not fail for lack of space. So the reserve grows
+    /// first, and if it cannot, the channel acts as if it were at `max-deferred`.
+    fn reserve_for_retries(&self, take: Take) -> Result<()> {
+        let (wanted, was_short) = {
+            let entries = self.ledger.lock();
+            let (claims, state) = (entries.claims(), entries.state());
+            let most = self.settings.max_deferred.min(state.unfinished());
+            (
+                claims.may_wait(state) + most.min(take.max_events as u64),
+                claims.room_on_disk.is_some(),
+            )
+        };
+        let is_short = match self.segments.reserve_for_deferred(wanted) {
+            Err(error) if error.is_full() => true,
+            grown => grown.map(|()| false)?,
+        };
+        if is_short || was_short {
+            let room = is_short.then(|| self.segments.room_for_deferred());
+            self.ledger.lock().claims_mut().0.room_on_disk = room;
+        }
+        Ok(())
     }
 
     fn describe(&self, reader: ReaderId, batch: Batch) -> Vec<Received> {

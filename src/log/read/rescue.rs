@@ -51,7 +51,10 @@ struct Walk {
     /// The events of streamed and prepared transactions that have not been decided.
     undecided: BTreeMap<TxId, u64>,
     is_encrypted: bool,
+    /// Some frame in these files was compressed, so a damaged one may have been.
     is_packing: bool,
+    /// Earlier damage may have hidden a prepare, whose events a later commit only lists.
+    has_passed_damage: bool,
 }
 
 impl Rescuer {
@@ -84,7 +87,8 @@ impl Rescuer {
         let given = given % ID_SKIP;
         // Events that are packed, or that a commit only lists, may take up no room here.
         let listed = walk.undecided.values().fold(0, |sum: u64, count| sum.saturating_add(*count));
-        let stored = if has_extents || walk.is_packing { 0 } else { given.saturating_sub(listed) };
+        let may_take_no_room = has_extents || walk.is_packing || walk.has_passed_damage;
+        let stored = if may_take_no_room { 0 } else { given.saturating_sub(listed) };
         let start = stretch.end.offset - bytes.len() as u64;
         let damaged_len = walk.damaged_len + start.saturating_sub(walk.at.offset);
         let is_certain = !walk.is_encrypted
@@ -147,11 +151,14 @@ impl Rescuer {
         let (mut at, mut known) =
             (stretch.end, BTreeSet::from_iter(self.walk.undecided.keys().copied()));
         let len = self.files.current_len(at.file)?.unwrap_or(0);
+        let mut next_id = None;
+        // The verdict on an undecided frame may come long after it, so the rest of the file is read,
+        // except where earlier damage rules out all but the surest rescue anyway.
         loop {
-            if let Some((_, next_id)) = self.log_end.filter(|(end, _)| *end == at) {
-                return Ok(Some(next_id));
+            if let Some((_, last)) = self.log_end.filter(|(end, _)| *end == at) {
+                return Ok(next_id.or(Some(last)));
             }
-            let Some(frame) = scanner.frame(at, len)? else { return Ok(None) };
+            let Some(frame) = scanner.frame(at, len)? else { return Ok(next_id) };
             match frame.records.verdict {
                 Verdict::Pending { tx } | Verdict::Prepare { tx, .. } => _ = known.insert(tx),
                 Verdict::Rollback { tx } if !known.contains(&tx) => return Ok(None),
@@ -160,8 +167,9 @@ impl Rescuer {
             if frame.records.extents().iter().any(|extent| stretch.contains(&extent.position)) {
                 return Ok(None);
             }
-            if let Some(next_id) = frame.records.next_id_before() {
-                return Ok(Some(next_id));
+            next_id = next_id.or(frame.records.next_id_before());
+            if next_id.is_some() && self.walk.has_passed_damage {
+                return Ok(next_id);
             }
             at = frame.header.end();
         }
@@ -186,7 +194,7 @@ impl Rescuer {
         (walk.at, walk.next_id, walk.damaged_len) = (Position { file, offset: 0 }, None, 0);
         if let Some(state) = self.files.read_start(file, false)?.state {
             (walk.at, walk.next_id) = (state.position, Some(state.next_id));
-            (walk.is_encrypted, walk.is_packing) = (state.key.is_some(), false);
+            walk.is_encrypted = state.key.is_some();
             walk.undecided.extend(state.prepared.iter().map(|held| (held.tx, held.puts())));
         }
         Ok(())
@@ -203,7 +211,7 @@ impl Walk {
             } else {
                 let Some(next) = scanner.next_after(self.at, limit)? else { break };
                 self.damaged_len += next.offset - self.at.offset;
-                self.at = next;
+                (self.at, self.has_passed_damage) = (next, true);
             }
         }
         Ok(())
@@ -211,7 +219,7 @@ impl Walk {
 
     fn pass(&mut self, records: &Records) {
         if let Some(put) = records.put {
-            self.is_packing = !matches!(put.packing, Packing::Plain { .. });
+            self.is_packing |= !matches!(put.packing, Packing::Plain { .. });
         }
         self.is_encrypted |= records.key().is_some();
         match records.verdict {

@@ -14,6 +14,9 @@ use crate::clock::ChannelClock;
 use crate::log::format::consumer::{Attempts, ReaderId};
 use crate::settings::Settings;
 
+/// Nobody announces that the disk has room again, so a receive that lacks it looks this often.
+const DISK_CHECK_MS: u64 = 500;
+
 pub(crate) struct Claims {
     readers: BTreeMap<ReaderId, ReaderClaims>,
     /// Events whose removal for every reader is being logged.
@@ -22,6 +25,8 @@ pub(crate) struct Claims {
     clock: ChannelClock,
     max_attempts: Option<u32>,
     max_deferred: u64,
+    /// How many events that wait the reserve has room for, once it has failed to grow.
+    pub room_on_disk: Option<u64>,
 }
 
 #[derive(Default)]
@@ -65,6 +70,7 @@ impl Claims {
             clock,
             max_attempts: settings.max_attempts,
             max_deferred: settings.max_deferred,
+            room_on_disk: None,
         };
         for (reader, ids) in state.prepared_takes() {
             claims.readers.entry(reader).or_default().claimed.insert(ids);
@@ -86,11 +92,14 @@ impl Claims {
         most: u64,
     ) -> Option<Offer> {
         let stored = state.readers.by_id.get(&reader)?;
-        // Each event that is received may be retried, and must then fit under `max-deferred`.
+        // Each event that is received may be retried, and must then fit under `max-deferred` and
+        // in the snapshot that a full disk is drained with.
         let room = match mode {
             Mode::Take => u64::MAX,
             Mode::Receive { so_far } => {
-                self.max_deferred.saturating_sub(self.deferred(state, reader) + so_far)
+                let on_disk = self.room_on_disk.map(|it| it.saturating_sub(self.may_wait(state)));
+                let room = self.max_deferred.saturating_sub(self.deferred(state, reader) + so_far);
+                room.min(on_disk.unwrap_or(u64::MAX))
             }
         };
         let own = self.readers.get_mut(&reader)?;
@@ -128,7 +137,8 @@ impl Claims {
         let lease = self.deliveries.next_lease_end().filter(|_| receives);
         let hold_back = Some(now + HOLD_BACK_MS / 2)
             .filter(|_| receives && self.deliveries.is_holding_back(now));
-        let next = [timer, lease, hold_back].into_iter().flatten().min()?;
+        let disk_check = self.room_on_disk.map(|_| now + DISK_CHECK_MS).filter(|_| receives);
+        let next = [timer, lease, hold_back, disk_check].into_iter().flatten().min()?;
         Some(Duration::from_millis(next.saturating_sub(now).max(1)))
     }
 
@@ -260,6 +270,12 @@ impl Claims {
         let recorded = state.readers.by_id.get(&reader).map_or(0, |stored| stored.attempts.len());
         let postponed = self.readers.get(&reader).map_or(0, |own| own.postponed.len());
         ((recorded + postponed) as u64).saturating_sub(self.deliveries.first_attempts(reader))
+    }
+
+    /// The events that wait, and the deliveries that may come to, over all readers.
+    pub fn may_wait(&self, state: &State) -> u64 {
+        let deferred = state.readers.by_id.keys().map(|reader| self.deferred(state, *reader));
+        deferred.sum::<u64>() + self.deliveries.len()
     }
 
     /// How many events a take by `reader` could have now.

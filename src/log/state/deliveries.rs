@@ -93,6 +93,10 @@ impl Deliveries {
         self.held.extend(ids.map(|id| ((reader, id), None)));
     }
 
+    pub(super) fn len(&self) -> u64 {
+        self.held.len() as u64
+    }
+
     pub fn new_serial(&mut self) -> u64 {
         self.last_serial += 1;
         self.last_serial
