@@ -2,6 +2,8 @@
 
 mod bodies;
 mod chart;
+mod child;
+mod consumers;
 mod contenders;
 mod family;
 mod flume;
@@ -76,6 +78,9 @@ fn main() -> Result<()> {
     }
     if args.wants("W6") {
         restart::run(&args)?;
+    }
+    if args.wants("consumers") {
+        consumers::run(&args)?;
     }
     if args.wants("W8") {
         solo::async_puts(&args)?;

@@ -1,10 +1,6 @@
 //! W6: the time and memory from opening a killed queue to its first event.
-//!
-//! Filling and opening each happen in a child, which is this program under another first argument.
 
-use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
-use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -12,10 +8,10 @@ use file_channel::FileChannel;
 
 use crate::Args;
 use crate::bodies::{Bodies, Tally};
+use crate::child::{CHILD, peak_mebibytes, report_and_wait, until_first_line};
 use crate::contenders::{OURS, PEERS, Queue, Setup};
 use crate::measure::{grouped, median, print_heading};
 
-const CHILD: &str = "--child";
 const SETUP: Setup = Setup { lanes: 1, is_synced: true };
 
 pub fn run(args: &Args) -> Result<()> {
@@ -55,18 +51,6 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-/// Starts a child, and kills it as soon as it has printed a line.
-fn until_first_line(arguments: &[&str], dir: &Path) -> Result<String> {
-    let mut command = Command::new(std::env::current_exe()?);
-    command.arg(CHILD).arg(dir).args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped());
-    let (mut child, mut line) = (command.spawn()?, String::new());
-    BufReader::new(child.stdout.take().context("no pipe")?).read_line(&mut line)?;
-    child.kill()?;
-    child.wait()?;
-    ensure!(!line.is_empty(), "the child for {arguments:?} failed");
-    Ok(line)
-}
-
 pub fn run_if_child() -> Option<Result<()>> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
@@ -74,6 +58,7 @@ pub fn run_if_child() -> Option<Result<()>> {
             Some(fill(Path::new(dir), name, events, batch))
         }
         [CHILD, dir, "open", name] => Some(open(Path::new(dir), name)),
+        [CHILD, dir, "fill-deferred"] => Some(crate::consumers::fill(Path::new(dir))),
         _ => None,
     }
 }
@@ -102,20 +87,11 @@ fn open(dir: &Path, name: &str) -> Result<()> {
     let (started, mut first) = (Instant::now(), None);
     let queue = open_named(dir, name)?;
     queue.take(0, 1, &mut |body| first = Some((started.elapsed(), body.to_vec())))?;
-    let status = std::fs::read_to_string("/proc/self/status")?;
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-    let mebibytes = peak.context("no VmHWM")?.trim().parse::<f64>()? / 1024.0;
+    let mebibytes = peak_mebibytes()?;
 
     let (time, body) = first.context("the queue is empty")?;
     let mut tally = Tally::default();
     Bodies::new(256).note_taken(&mut tally, &body);
     ensure!(tally.is_unaltered(), "the first event came back altered");
     report_and_wait(&format!("{} {mebibytes}", time.as_secs_f64() * 1e3))
-}
-
-/// Leaves the queue open for the parent to kill.
-fn report_and_wait(line: &str) -> Result<()> {
-    println!("{line}");
-    std::io::stdin().read_to_end(&mut Vec::new())?;
-    Ok(())
 }

@@ -190,12 +190,6 @@ macro_rules! receive_methods {
         pub fn deliveries(&self) -> $crate::Deliveries {
             self.default_reader().deliveries()
         }
-
-        /// A view that puts values of `T`, and receives them on the default reader.
-        #[cfg(feature = "serde")]
-        pub fn typed<T>(&self) -> $crate::Typed<T> {
-            $crate::Typed::new(self.default_reader())
-        }
     };
 }
 pub(crate) use receive_methods;

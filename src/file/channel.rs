@@ -186,6 +186,12 @@ impl FileChannel {
 
     receive_methods!();
 
+    /// A view that puts values of `T`, and receives them on the default reader.
+    #[cfg(feature = "serde")]
+    pub fn typed<T>(&self) -> crate::Typed<T> {
+        crate::Typed::new(self.default_reader())
+    }
+
     fn default_reader(&self) -> Reader {
         Reader::new(self.reader_name().into(), self.clone(), self.receives.clone())
     }

@@ -1,16 +1,18 @@
 //! Pins the format to the examples in `docs/format.md`. If a test here fails, either the change is
 //! wrong or the format needs a new version.
 
-use crate::log::format::Position;
+use crate::log::format::consumer::{Attempts, ConsumerRecords, Delay, Status};
 use crate::log::format::events::EventEncoder;
 use crate::log::format::frame::{FrameHeader, HEADER_LEN, Section};
 use crate::log::format::packing::{KeyId, Packing, Value};
 use crate::log::format::record::{
     CursorChange, DiscardReason, Extent, Label, Put, Records, Taken, Verdict,
 };
+use crate::log::format::{Position, Version};
 use crate::log::state::queue::{FlumeEventQueue, Run};
+use crate::log::state::readers::Change;
 use crate::log::state::snapshot::{self, Decoded};
-use crate::log::state::{ChannelId, DataDir, PreparedTx, State};
+use crate::log::state::{ChannelId, DataDir, PreparedTx, State, Times};
 use crate::{Event, Totals};
 
 const KEY: KeyId = KeyId([0xee; 8]);
@@ -130,7 +132,7 @@ fn a_snapshot_is_as_documented() {
         borrowed_files: vec![1],
         is_copy: false,
     };
-    let state = State {
+    let mut state = State {
         channel: channel(),
         position: at(2, 120),
         predecessor: Some(at(1, 110)),
@@ -154,6 +156,7 @@ fn a_snapshot_is_as_documented() {
         }],
         ..State::default()
     };
+    state.readers.by_id.values_mut().for_each(|only| only.dropped = 6);
     assert_documented("a checkpoint", &snapshot::encode_checkpoint(&state));
     let decoded = snapshot::decode(&documented("a checkpoint"));
     assert!(matches!(decoded, Decoded::Snapshot(decoded) if *decoded == state));
@@ -161,4 +164,64 @@ fn a_snapshot_is_as_documented() {
     let start = snapshot::encode_file_start(&state, 3, 512);
     assert_eq!((start.len(), &start[..512]), (1024, &start[512..]));
     assert!(matches!(snapshot::decode(&start), Decoded::Snapshot(s) if s.position == at(3, 1024)));
+}
+
+fn second_attempt() -> Attempts {
+    Attempts { count: 2, status: Status::Waiting, due_ms: TIME_MS, resume: at(2, 100) }
+}
+
+#[test]
+fn the_records_of_version_2_are_as_documented() {
+    let taken = || vec![Taken { ids: 5..8, resume: at(2, 100) }];
+    let consumer = ConsumerRecords {
+        reader: Some(1),
+        attempts: vec![(9, second_attempt())],
+        delays: Vec::new(),
+        clock_offset_ms: Some(-2),
+    };
+    let put = Some(Put { count: 2, packing: Packing::Plain { salt: 0x4433_2211 } });
+    let delays = vec![Delay { first: 1, count: 1, delay_ms: 100 }];
+    let commit = Verdict::Commit { tx: 0, time_ms: TIME_MS, first_id: 1, extents: Vec::new() };
+    let frames = [
+        Records { consumer, ..Verdict::Note.into() },
+        Records {
+            put,
+            consumer: ConsumerRecords { delays, ..Default::default() },
+            ..commit.into()
+        },
+        Records { put, ..Verdict::Copy { time_ms: TIME_MS, first_id: 5 }.into() },
+        Records { takes: taken(), ..Verdict::Release { newest_ms: TIME_MS }.into() },
+        Records { takes: taken(), ..Verdict::Discard { reason: DiscardReason::Expired }.into() },
+    ];
+    let mut all = Vec::new();
+    for records in frames {
+        let mut bytes = Vec::new();
+        records.encode(&mut bytes);
+        let with_unknown = [&[200, 2, 0xff, 0xff], bytes.as_slice()].concat();
+        assert_eq!(Records::decode(&bytes).as_ref(), Some(&records));
+        assert_eq!(Records::decode(&with_unknown), Some(records));
+        all.extend(bytes);
+    }
+    assert_documented("records of version 2", &all);
+}
+
+#[test]
+fn a_snapshot_of_version_2_is_as_documented() {
+    let run =
+        Run { ids: 5..8, start: at(2, 100), end_offset: 120, is_copy: true, ..Run::default() };
+    let mut state = State {
+        version: Version::V2,
+        position: at(2, 120),
+        next_id: 8,
+        totals: Totals { expired: 4, ..Totals::default() },
+        times: Times { offset_ms: -2, last_ms: TIME_MS, gone_through_ms: 7 },
+        queue: FlumeEventQueue::from_runs(vec![run]).unwrap(),
+        ..State::new(channel())
+    };
+    state.change(&Change::AddReader { name: "b".into(), from: 6 }, 0);
+    state.change(&Change::Retain { time_ms: 100 }, 0);
+    state.readers.by_id.get_mut(&1).unwrap().attempts.insert(7, second_attempt());
+    assert_documented("a checkpoint of version 2", &snapshot::encode_checkpoint(&state));
+    let decoded = snapshot::decode(&documented("a checkpoint of version 2"));
+    assert!(matches!(decoded, Decoded::Snapshot(decoded) if *decoded == state));
 }

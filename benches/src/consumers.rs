@@ -1,0 +1,168 @@
+//! What readers, and events that are held or deferred, cost the rest of a channel.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use file_channel::{Channel, Delivery, Event, FileChannel, Settlement, SyncPolicy, Take};
+
+use crate::Args;
+use crate::bodies::Bodies;
+use crate::child::{report_and_wait, until_first_line};
+use crate::measure::{grouped, median, print_heading};
+
+const WAITING: usize = 100_000;
+const HOUR: Duration = Duration::from_secs(3600);
+
+pub fn run(args: &Args) -> Result<()> {
+    takes_beside_waiting_events(args)?;
+    open_with_deferred_events(args)?;
+    bytes_of_three_readers(args)?;
+    stragglers(args)
+}
+
+fn put(channel: &dyn Channel, bodies: &[&'static [u8]]) -> Result<()> {
+    let mut tx = channel.begin()?;
+    tx.put_batch(&Vec::from_iter(bodies.iter().map(|body| Event::new(*body))))?;
+    Ok(tx.commit().map(drop)?)
+}
+
+fn put_many(channel: &dyn Channel, events: usize) -> Result<()> {
+    Bodies::new(256).batches(0, 1000).take(events / 1000).try_for_each(|batch| put(channel, batch))
+}
+
+fn take(channel: &dyn Channel, count: usize) -> Result<()> {
+    let mut tx = channel.begin()?;
+    ensure!(tx.take_batch(Take::events(count))?.len() == count, "events are missing");
+    Ok(tx.commit().map(drop)?)
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Fate {
+    Finished,
+    Held,
+    Deferred,
+}
+
+/// Finishes every other event, which leaves the most holes. Gives those of the rest that are held.
+fn leave_behind(channel: &FileChannel, fate: Fate) -> Result<Vec<Delivery>> {
+    let (mut held, mut seen) = (Vec::new(), 0);
+    while seen < 2 * WAITING - 1 {
+        let batch = channel.receive_batch(Take::events(1000.min(2 * WAITING - 1 - seen)))?;
+        ensure!(!batch.is_empty(), "only {seen} events could be received");
+        let mut settlement = Settlement::new();
+        for job in batch {
+            match fate {
+                Fate::Held if seen % 2 == 0 => held.push(job),
+                Fate::Deferred if seen % 2 == 0 => settlement.retry_after(job, HOUR),
+                _ => settlement.ack(job),
+            }
+            seen += 1;
+        }
+        settlement.commit()?;
+    }
+    Ok(held)
+}
+
+/// With no sync in the commit, which would hide the difference.
+fn takes_beside_waiting_events(args: &Args) -> Result<()> {
+    const TAKES: usize = 100_000;
+    let fates = [Fate::Finished, Fate::Held, Fate::Deferred];
+    let mut samples = fates.map(|_| Vec::new());
+    for _ in 0..args.rounds {
+        for (fate, samples) in fates.into_iter().zip(&mut samples) {
+            let dir = args.scratch()?;
+            let channel = FileChannel::options().sync(SyncPolicy::Interval(HOUR)).open(&dir)?;
+            put_many(&channel, 2 * WAITING + TAKES)?;
+            let (_held, started) = (leave_behind(&channel, fate)?, Instant::now());
+            (0..TAKES).try_for_each(|_| take(&channel, 1))?;
+            samples.push(started.elapsed().as_secs_f64() * 1e6 / TAKES as f64);
+            channel.close()?;
+        }
+    }
+    print_heading(&["100,000 earlier events are", "A take and its commit, µs", "Ratio"]);
+    let times = samples.map(median);
+    for (fate, time) in fates.into_iter().zip(times) {
+        println!("| {fate:?} | {time:.2} | {:.2}× |", time / times[0]);
+    }
+    Ok(())
+}
+
+/// Runs in a child.
+pub fn fill(dir: &Path) -> Result<()> {
+    let channel = FileChannel::open(dir)?;
+    put_many(&channel, 10_000_000 + 2 * WAITING)?;
+    leave_behind(&channel, Fate::Deferred)?;
+    report_and_wait("filled")
+}
+
+fn open_with_deferred_events(args: &Args) -> Result<()> {
+    let (dir, mut samples) = (args.scratch()?, Vec::new());
+    until_first_line(&["fill-deferred"], dir.path())?;
+    for _ in 0..args.rounds {
+        let report = until_first_line(&["open", "file-channel"], dir.path())?;
+        let (millis, mebibytes) = report.trim().split_once(' ').context("no report")?;
+        samples.push((millis.parse::<f64>()?, mebibytes.parse::<f64>()?));
+    }
+    let (millis, memory) =
+        (median(samples.iter().map(|s| s.0)), median(samples.iter().map(|s| s.1)));
+    println!(
+        "\nOpening after a kill, with 100,000 deferred and 10 M queued: {millis:.0} ms, {memory:.0} MiB"
+    );
+    Ok(())
+}
+
+/// What this process has passed to write calls.
+fn bytes_written() -> Result<f64> {
+    let counters = std::fs::read_to_string("/proc/self/io")?;
+    Ok(counters
+        .lines()
+        .find_map(|line| line.strip_prefix("wchar: "))
+        .context("no wchar")?
+        .parse()?)
+}
+
+fn bytes_of_three_readers(args: &Args) -> Result<()> {
+    let written = |names: &[&str]| {
+        let (dir, before) = (args.scratch()?, bytes_written()?);
+        let channel = FileChannel::options().readers(names.iter().copied()).open(&dir)?;
+        let readers =
+            names.iter().map(|name| channel.reader(name)).collect::<Result<Vec<_>, _>>()?;
+        for batch in Bodies::new(256).batches(0, 100).take(5000) {
+            put(&channel, batch)?;
+            readers.iter().try_for_each(|reader| take(reader, 100))?;
+        }
+        channel.close()?;
+        anyhow::Ok(bytes_written()? - before)
+    };
+    let ratio = written(&["a", "b", "c"])? / written(&["default"])?;
+    println!("\nThree readers write {ratio:.3} times the bytes of one");
+    Ok(())
+}
+
+/// With a `keep-alive` of zero, a put that had to wait would fail.
+fn stragglers(args: &Args) -> Result<()> {
+    const BODY_LEN: usize = 10_000;
+    let (dir, mut held, mut slowest) = (args.scratch()?, Vec::new(), Duration::ZERO);
+    let options = FileChannel::options().max_bytes(256 << 20).keep_alive(Duration::ZERO);
+    let channel = options.open(&dir)?;
+    for (megabyte, batch) in Bodies::new(BODY_LEN).batches(0, 100).take(5000).enumerate() {
+        let started = Instant::now();
+        put(&channel, batch)?;
+        slowest = slowest.max(started.elapsed());
+        let receive = || channel.receive(None)?.context("no event");
+        match megabyte % 40 {
+            0 => held.push(receive()?),
+            20 => receive()?.retry_after(HOUR)?,
+            _ => take(&channel, 1)?,
+        }
+        take(&channel, 99)?;
+    }
+    let left = channel.stats().events;
+    held.into_iter().try_for_each(Delivery::ack)?;
+    println!(
+        "\n5 GB passed {left} held or deferred events in 256 MiB. No put waited for room, and the slowest took {} µs",
+        grouped(slowest.as_secs_f64() * 1e6)
+    );
+    Ok(())
+}
