@@ -5,7 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use file_channel::{Channel, Event, FileChannel};
+use file_channel::{Event, FileChannel};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 

@@ -65,6 +65,9 @@ use crate::sync::{Mutex, Rank};
 use crate::wait::Wait;
 use crate::{Damage, Error, Event, Prepared, Receipt, Recovery, Result, Stats, Take};
 
+/// With more, a checkpoint takes milliseconds, which an open should not wait for.
+const MANY_RUNS: usize = 10_000;
+
 /// An open log. A reopen makes a new one, so transactions of the old one can do no harm.
 pub(crate) struct Log {
     plan: OpenPlan,
@@ -122,21 +125,22 @@ impl Log {
 
     /// Builds the parts, each after those that it uses.
     fn assemble(plan: &OpenPlan, recovered: Recovered) -> Result<Self> {
-        let Recovered { replayed, packer, clock, space, locks, can_continue, must_roll, .. } =
-            recovered;
+        let Recovered {
+            mut replayed, packer, clock, space, locks, can_continue, must_roll, ..
+        } = recovered;
+        let whole_state = replayed.state.hand_over();
         let (state, files) = (&replayed.state, &replayed.files);
         let (settings, packer) = (Arc::new(plan.settings.clone()), Arc::new(packer));
         let epoch = Some(u32::from_le_bytes(random()?)).filter(|epoch| *epoch != state.epoch);
 
         let (synced, usage) =
             (state.position.at(replayed.confirmed), space.usage(state.position.file));
-        let ledger = Arc::new(Ledger::new(
-            state.clone(),
-            Claims::new(state, &settings, clock.clone()),
-            synced,
-            usage,
-        ));
         let schedule = Arc::new(Schedule::new(&settings));
+        if plan.has_maintenance_thread && whole_state.queue.runs().len() > MANY_RUNS {
+            schedule.leave_checkpoints_to_thread();
+        }
+        let claims = Claims::new(&whole_state, &settings, clock.clone());
+        let ledger = Arc::new(Ledger::new(whole_state, claims, synced, usage));
         let syncer = Arc::new(Syncer::new(files.clone(), ledger.clone()));
         let segments =
             Arc::new(Segments::new(space, &settings, files, &syncer, &ledger, &schedule));

@@ -24,6 +24,8 @@ struct Pending {
     bytes_until_checkpoint: u64,
     /// Without a thread, the leader of each group does the work.
     has_thread: bool,
+    /// A checkpoint is more than one small write, and a thread is there to write it, or soon will be.
+    is_checkpoint_slow: bool,
     is_stopped: bool,
 }
 
@@ -70,8 +72,13 @@ impl Schedule {
 
     /// A large state is written less often, so that checkpoints stay a small share of the I/O.
     pub fn note_checkpoint_len(&self, len: u64) {
-        self.pending.lock().bytes_until_checkpoint +=
-            (16 * len).saturating_sub(BYTES_BETWEEN_CHECKPOINTS);
+        let mut pending = self.pending.lock();
+        pending.bytes_until_checkpoint += (16 * len).saturating_sub(BYTES_BETWEEN_CHECKPOINTS);
+        pending.is_checkpoint_slow = pending.has_thread && 16 * len > BYTES_BETWEEN_CHECKPOINTS;
+    }
+
+    pub fn leave_checkpoints_to_thread(&self) {
+        self.pending.lock().is_checkpoint_slow = true;
     }
 
     pub fn request_reclaim(&self) {
@@ -84,7 +91,9 @@ impl Schedule {
         let mut pending = self.pending.lock();
         let is_checkpoint_due = pending.bytes_until_checkpoint == 0;
         // With the log synced, a checkpoint is one small write: cheaper than waking a thread.
-        let checkpoint = is_checkpoint_due && (is_log_synced || !pending.has_thread);
+        let checkpoint = is_checkpoint_due
+            && !pending.is_checkpoint_slow
+            && (is_log_synced || !pending.has_thread);
         if is_checkpoint_due && !checkpoint {
             pending.due.checkpoint = true;
             self.changed.notify_one();

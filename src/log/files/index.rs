@@ -13,9 +13,9 @@ use crate::disk::{DirEntry, Disk, DiskFile, OpenMode};
 use crate::error::IoContext;
 use crate::log::format::frame::SECTOR_LEN;
 use crate::log::format::{Position, VERSION};
-use crate::log::state::State;
 use crate::log::state::id_set::IdSet;
 use crate::log::state::snapshot::{self, Decoded, ENVELOPE_LEN, Envelope};
+use crate::log::state::{ChannelId, State};
 use crate::sync::Mutex;
 use crate::{Error, Result};
 
@@ -239,7 +239,27 @@ impl DataFiles {
         Ok(FileStart { state: None, whole: false })
     }
 
+    /// The channel of a file's snapshot, and where its frames start.
+    pub fn read_head(&self, number: u64) -> Result<Option<(ChannelId, Position)>> {
+        let (at, len) =
+            (Position { file: number, offset: 0 }, self.current_len(number)?.unwrap_or(0));
+        let first = self.read_copy_bytes(at, len)?.and_then(|(bytes, start)| {
+            snapshot::decode_head(&bytes).filter(|(_, position)| *position == start)
+        });
+        match first {
+            Some(head) => Ok(Some(head)),
+            None => Ok(self.read_start(number, false)?.state.map(|it| (it.channel, it.position))),
+        }
+    }
+
     fn read_copy(&self, at: Position, file_len: u64) -> Result<Option<State>> {
+        let Some((bytes, start)) = self.read_copy_bytes(at, file_len)? else { return Ok(None) };
+        let state = judge_snapshot(&bytes, &self.path(at.file))?;
+        Ok(state.filter(|state| state.position == start))
+    }
+
+    /// Also gives the position that the snapshot must have.
+    fn read_copy_bytes(&self, at: Position, file_len: u64) -> Result<Option<(Vec<u8>, Position)>> {
         let mut bytes = vec![0; ENVELOPE_LEN];
         self.read_around(&mut bytes, at)?;
         let Some(envelope) = Envelope::decode(&bytes) else { return Ok(None) };
@@ -248,8 +268,7 @@ impl DataFiles {
         }
         bytes.resize(envelope.len as usize, 0);
         self.read_around(&mut bytes, at)?;
-        let state = judge_snapshot(&bytes, &self.path(at.file))?;
-        Ok(state.filter(|state| state.position == at.at(2 * envelope.stride)))
+        Ok(Some((bytes, at.at(2 * envelope.stride))))
     }
 }
 

@@ -56,7 +56,10 @@ pub(crate) fn discover(
     files.add_listing(dir, &entries);
 
     // The newest file in the channel's own directory always names the other directories.
-    let at_home = newest_file_start(&files, None)?;
+    let at_home = match &checkpoint {
+        Some(checkpoint) if is_past_newest_snapshot(checkpoint, &files)? => None,
+        _ => newest_file_start(&files, None)?,
+    };
     let checkpoint = checkpoint
         .filter(|state| at_home.as_ref().is_none_or(|start| start.channel == state.channel));
     let checkpoint_at = checkpoint.as_ref().map(|state| state.position);
@@ -77,6 +80,15 @@ pub(crate) fn discover(
         damage,
         has_checkpoint: checkpoint_at.is_some(),
         starts_at_file,
+    }))
+}
+
+/// If so, that snapshot need not be decoded.
+fn is_past_newest_snapshot(checkpoint: &State, files: &DataFiles) -> Result<bool> {
+    let Some((newest, _)) = files.all().pop() else { return Ok(false) };
+    let head = files.read_head(newest)?;
+    Ok(head.is_some_and(|(channel, start)| {
+        channel == checkpoint.channel && start <= checkpoint.position
     }))
 }
 

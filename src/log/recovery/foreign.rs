@@ -17,8 +17,8 @@ pub(super) fn set_aside_foreign_files(Replayed { state, files, .. }: &Replayed) 
         if number == active || (is_needed && index > 0) {
             continue;
         }
-        match files.read_start(number, false)?.state {
-            Some(start) if start.channel != state.channel => {
+        match files.read_head(number)? {
+            Some((channel, _)) if channel != state.channel => {
                 let (theirs, ours) = (file.path.display(), files.path(active));
                 let reason = format!(
                     "{theirs} and {} belong to different channels. Move one of them away",

@@ -99,7 +99,10 @@ pub(super) fn switch(
     }
     let in_force = state.key;
     state.key_names.retain(|key, _| needed.contains_key(key) || Some(*key) == in_force);
-    let before = state.clone();
+    let keyed = |state: &State| {
+        (state.key, state.key_names.clone(), state.cursors.clone(), state.prepared.clone())
+    };
+    let before = keyed(state);
 
     state.key = packer.active_key();
     for (key, name) in packer.keys().filter(|(key, _)| needed.contains_key(key)) {
@@ -131,7 +134,7 @@ pub(super) fn switch(
             change.value.iter_mut().try_for_each(|it| repack(Subject::Cursor(&change.name), it))?;
         }
     }
-    Ok(*state != before)
+    Ok(keyed(state) != before)
 }
 
 fn key_error(plan: &OpenPlan, reason: String) -> Error {

@@ -69,14 +69,14 @@ impl Replayed {
 pub(crate) fn replay(found: Found, mode: ScanMode) -> Result<Replayed> {
     let Found { state, files, damage, has_checkpoint, starts_at_file } = found;
     let numbers: Vec<u64> = files.all().into_iter().map(|(number, _)| number).collect();
-    let file_start = files.read_start(state.position.file, false)?.state;
+    let file_start = files.read_head(state.position.file)?;
     let mut replay = Replay {
         scanner: Scanner::new(files.clone(), state.channel.salt()),
         mode,
         lookahead: if mode == ScanMode::Opening && has_checkpoint { LOOKAHEAD } else { u64::MAX },
         lost_from: (state.position.offset == 0).then_some(state.position),
         out: Replayed {
-            frames_start: file_start.map_or(0, |start| start.position.offset),
+            frames_start: file_start.map_or(0, |(_, start)| start.offset),
             confirmed: state.position.offset,
             next_file: numbers.last().map_or(0, |last| *last).max(state.position.file) + 1,
             is_last_file_empty: starts_at_file,

@@ -253,9 +253,16 @@ impl Claims {
         let sets = [&stored.finished, &*claimed, &self.discarding];
         let unavailable = sets.into_iter().flat_map(|set| set.within(ids.clone()));
         unavailable.for_each(|part| hidden.insert(part));
-        for (id, attempts) in stored.attempts.range(ids).filter(|(id, _)| !claimed.contains(**id)) {
-            hidden.insert(state.queue.widen(*id..id + 1, state.next_id));
-            timers.insert((attempts.due_ms, *id));
+        let waiting = stored.attempts.range(ids).filter(|(id, _)| !claimed.contains(**id));
+        for ids in state.queue.stretches(waiting.clone().map(|(id, _)| *id)) {
+            hidden.insert(state.queue.widen(ids, state.next_id));
+        }
+        let due = waiting.map(|(id, attempts)| (attempts.due_ms, *id));
+        // Building a set at once is several times as fast, which counts at an open.
+        if timers.is_empty() {
+            *timers = due.collect()
+        } else {
+            timers.extend(due)
         }
         // The timers of events that were dropped or expired would otherwise stay until they are due.
         let own = self.readers.entry(reader).or_default();

@@ -162,6 +162,12 @@ impl State {
         Self { channel, next_id: 1, closed: true, ..Self::default() }
     }
 
+    /// A copy, to which the queue and the readers are moved because they can be large.
+    pub fn hand_over(&mut self) -> Self {
+        let (queue, readers) = (std::mem::take(&mut self.queue), std::mem::take(&mut self.readers));
+        Self { queue, readers, ..self.clone() }
+    }
+
     /// Moves past one frame.
     pub fn apply(&mut self, header: &FrameHeader, records: &Records) -> Effects {
         let mut effects = Effects::default();

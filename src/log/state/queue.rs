@@ -221,6 +221,23 @@ impl FlumeEventQueue {
         start..self.run_from(ids.end).map_or(next_id, |run| run.ids.start.max(ids.end))
     }
 
+    /// Joins the sorted `ids` into ranges that have no other stored event in them.
+    pub fn stretches(&self, ids: impl Iterator<Item = u64>) -> Vec<Range<u64>> {
+        let mut ids = ids.peekable();
+        let Some(first) = ids.peek() else { return Vec::new() };
+        let mut runs = self.overlapping(&(*first..u64::MAX)).peekable();
+        let (mut stretches, mut next_stored) = (Vec::<Range<u64>>::new(), 0);
+        for id in ids {
+            match stretches.last_mut() {
+                Some(last) if id <= next_stored => last.end = id + 1,
+                _ => stretches.push(id..id + 1),
+            }
+            while runs.next_if(|run| run.ids.end <= id + 1).is_some() {}
+            next_stored = runs.peek().map_or(u64::MAX, |run| run.ids.start.max(id + 1));
+        }
+        stretches
+    }
+
     fn put_in(&mut self, run: Run) {
         self.count_in(&run);
         self.runs.insert(run.ids.end, run);

@@ -76,11 +76,7 @@ fn encode(state: &State, position: Position, stride: impl Fn(usize) -> usize) ->
 
 /// The checksum is judged before the version, so that damage never passes for a later release.
 pub(crate) fn decode(bytes: &[u8]) -> Decoded {
-    let checked = Envelope::decode(bytes).and_then(|envelope| {
-        let bytes = bytes.get(..usize::try_from(envelope.len).ok()?)?;
-        (checksum(0, &bytes[CHECKED_FROM..]) == envelope.checksum).then_some((envelope, bytes))
-    });
-    let Some((envelope, bytes)) = checked else { return Decoded::Invalid };
+    let Some((envelope, bytes)) = checked(bytes) else { return Decoded::Invalid };
     if envelope.version > VERSION {
         return Decoded::LaterVersion(envelope.version);
     }
@@ -91,6 +87,21 @@ pub(crate) fn decode(bytes: &[u8]) -> Decoded {
         return Decoded::Invalid;
     }
     Decoded::Snapshot(Box::new(state))
+}
+
+/// The channel and the position of an intact snapshot. It spares decoding a large state.
+pub(crate) fn decode_head(bytes: &[u8]) -> Option<(ChannelId, Position)> {
+    let (envelope, bytes) = checked(bytes).filter(|(it, _)| (1..=VERSION).contains(&it.version))?;
+    let input = &mut ByteReader::new(&bytes[ENVELOPE_LEN..]);
+    let (channel, position) =
+        (ChannelId(input.take(16)?.try_into().ok()?), Position::decode(input)?);
+    Some((channel, position.at(position.offset + 2 * envelope.stride)))
+}
+
+fn checked(bytes: &[u8]) -> Option<(Envelope, &[u8])> {
+    let envelope = Envelope::decode(bytes)?;
+    let bytes = bytes.get(..usize::try_from(envelope.len).ok()?)?;
+    (checksum(0, &bytes[CHECKED_FROM..]) == envelope.checksum).then_some((envelope, bytes))
 }
 
 fn encode_state(state: &State, position: Position, out: &mut Vec<u8>) {
