@@ -8,7 +8,7 @@ use super::settler::{Outcome, Outcomes, Settler};
 use crate::log::state::deliveries::Handle;
 use crate::nonblocking::AsyncTransaction;
 use crate::settings::check_delay;
-use crate::{Error, Event, Result};
+use crate::{Error, Event, Result, StopToken};
 
 /// A reason is cut to this many characters, so that it cannot make a dead letter too large.
 const MAX_REASON_CHARS: usize = 1000;
@@ -269,6 +269,12 @@ impl Settlement {
         settler.settle_async(outcomes).await
     }
 
+    /// Commits for another process, which has its own `keep-alive` and may go away.
+    pub(crate) fn commit_within(self, wait: Duration, stop: &StopToken) -> Result<()> {
+        let Some((settler, outcomes)) = self.into_outcomes()? else { return Ok(()) };
+        settler.settle(Outcomes { wait: Some((wait, stop.clone())), ..outcomes })
+    }
+
     fn into_outcomes(self) -> Result<Option<(Arc<dyn Settler>, Outcomes)>> {
         if let Err(error) = self.check() {
             self.deliveries.into_iter().for_each(|(delivery, _)| delivery.release_quietly());
@@ -278,7 +284,10 @@ impl Settlement {
             return Ok(None);
         };
         let deliveries = self.deliveries.into_iter().map(|(it, outcome)| (it.disarm().0, outcome));
-        Ok(Some((settler, Outcomes { deliveries: deliveries.collect(), puts: self.puts })))
+        Ok(Some((
+            settler,
+            Outcomes { deliveries: deliveries.collect(), puts: self.puts, wait: None },
+        )))
     }
 
     fn check(&self) -> Result<()> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::log::state::deliveries::Handle;
 use crate::nonblocking::AsyncTransaction;
-use crate::{BoxFuture, Error, Event, Result};
+use crate::{BoxFuture, Error, Event, Result, StopToken};
 
 /// What becomes of one delivery.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -23,6 +23,8 @@ pub(crate) enum Outcome {
 pub(crate) struct Outcomes {
     pub deliveries: Vec<(Handle, Outcome)>,
     pub puts: Vec<Event>,
+    /// How long the puts wait for room in place of `keep-alive`, and what ends that wait.
+    pub wait: Option<(Duration, StopToken)>,
 }
 
 pub(crate) trait Settler: Send + Sync {

@@ -162,7 +162,11 @@ pub enum Error {
     },
 
     /// The connection to the channel's owner ended, which rolled the transaction back. Begin again.
-    #[display("the owner of {} went away, so the transaction was rolled back: retry", dir.display())]
+    /// For a delivery it means that nothing was settled, and that the event comes again.
+    #[display(
+        "the owner of {} went away, so the transaction was rolled back or the delivery ended: retry",
+        dir.display()
+    )]
     Disconnected {
         /// The channel's directory.
         dir: PathBuf,

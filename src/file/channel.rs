@@ -311,6 +311,11 @@ impl FileChannel {
         self.own_log()?.decide(xid, false).map(drop)
     }
 
+    /// Begins a transaction whose takes are those of `reader`.
+    pub(crate) fn begin_for(&self, reader: &str) -> Result<OwnedTransaction> {
+        OwnedTransaction::new(&self.instance, (reader != DEFAULT_READER).then(|| reader.into()))
+    }
+
     /// The transaction in `slot`, which is begun if there is none.
     pub(crate) fn begin_in<'a>(
         &self,

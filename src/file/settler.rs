@@ -103,7 +103,7 @@ impl FileSettler {
     }
 
     /// Whether settling can be left to group commit, with no thread to wait or to move dead letters.
-    fn is_one_commit(&self, Outcomes { deliveries, puts }: &Outcomes) -> bool {
+    fn is_one_commit(&self, Outcomes { deliveries, puts, .. }: &Outcomes) -> bool {
         puts.is_empty()
             && deliveries.iter().all(|(handle, outcome)| match outcome {
                 Outcome::Ack => true,
@@ -118,9 +118,13 @@ impl Settler for FileSettler {
         Arc::as_ptr(&self.log).addr()
     }
 
-    fn settle(&self, Outcomes { deliveries, puts }: Outcomes) -> Result<()> {
+    fn settle(&self, Outcomes { deliveries, puts, wait }: Outcomes) -> Result<()> {
         self.instance.check_process()?;
         let Staged { mut tx, rejections, refused } = self.stage(deliveries);
+        if let Some((wait, stop)) = wait.filter(|_| !puts.is_empty()) {
+            tx.set_keep_alive(wait);
+            tx.stop_on(&stop);
+        }
         let rejections_hold = || {
             rejections
                 .iter()

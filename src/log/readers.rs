@@ -1,7 +1,7 @@
 //! Adding, removing and moving the readers of an open log.
 
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use super::format::Version;
 use super::format::consumer::ReaderId;
@@ -34,6 +34,11 @@ impl ReaderAdmin {
         self.ledger.read_state(|state| {
             state.readers.by_id.get(&reader).map(|it| it.name.clone()).unwrap_or_default()
         })
+    }
+
+    /// The `retain` that the log remembers.
+    pub fn retention(&self) -> Result<Duration> {
+        self.ledger.read_state(|state| Duration::from_millis(state.retention.time_ms))
     }
 
     pub fn add(&self, name: &str, from: Seek) -> Result<()> {

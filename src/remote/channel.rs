@@ -16,13 +16,15 @@ use super::pool::LinkPool;
 use super::protocol::{Reply, Request};
 use super::server::LINGER;
 use super::session::recover;
+use super::settler::SharedSettler;
 use super::transaction::{OwnedSharedTransaction, SharedTransaction};
+use crate::consumer::{Backend, Receives, receive_methods};
 use crate::nonblocking::Workers;
 use crate::thread_bound::ThreadBound;
 use crate::{
-    AsyncChannel, Backoff, BoxFuture, Channel, DurableChannel, Error, Event, FileChannel,
-    FileOptions, Health, Prepared, PutBatch, Receipt, Result, Settings, Stats, StopToken, Take,
-    TakenBatch, Transaction,
+    AsyncChannel, Backoff, BoxFuture, Channel, DEFAULT_READER, Delivery, DurableChannel, Error,
+    Event, FileChannel, FileOptions, Health, Prepared, PutBatch, Reader, Receipt, Result, Seek,
+    Settings, Stats, StopToken, Take, TakenBatch, Transaction,
 };
 
 /// How long `reopen_if_failed` gives an owner that cannot reopen to make way instead.
@@ -34,12 +36,19 @@ const FAILED_OWNER_TIMEOUT: Duration = Duration::from_secs(1);
 /// of them takes over with the same storage settings. Clones share the channel, and dropping the
 /// last one closes it.
 ///
+/// The owner holds a client's [deliveries](Delivery), and counts the client's end as their consumer's
+/// death. One from before a change of owner gives [`Error::Disconnected`], settles nothing, and comes
+/// again.
+///
 /// After a failed write or sync, the owner reopens the channel at the next call from any process.
 /// In a forked child, calls give [`Error::Forked`] and a drop does nothing: open it again there.
 #[derive(Clone)]
 pub struct SharedChannel {
     links: Arc<LinkPool>,
+    /// Set only in the handle behind a [`Reader`].
+    reader: Option<Arc<str>>,
     workers: Arc<Workers>,
+    receives: Receives,
 }
 
 /// Sends a request and takes its reply apart.
@@ -59,7 +68,8 @@ impl SharedChannel {
     }
 
     /// Like [`open`](Self::open), with settings. If one that was set in `options` differs from the
-    /// owner's, that is [`Error::InvalidSetting`]; only `keep-alive` is each process's own.
+    /// owner's, that is [`Error::InvalidSetting`]; only `keep-alive` is each process's own, and
+    /// missing `readers` are added.
     ///
     /// After five seconds, an owner that does not serve gives [`Error::Locked`], and one that is
     /// silent [`Error::NoAnswer`]. One that has no room for another connection is waited for.
@@ -76,12 +86,19 @@ impl SharedChannel {
         keeps_waiting: impl Fn(Duration) -> bool + Send + Sync + 'static,
     ) -> Result<Self> {
         let member = Membership::join(dir.as_ref(), options, Box::new(keeps_waiting))?;
-        Ok(Self::new(member, None))
+        let channel = Self::new(LinkPool::new(member, None), None);
+        if !channel.is_owner() {
+            let readers = &channel.links.member.own_plan.settings.readers;
+            readers.iter().try_for_each(|name| channel.add_reader_if_missing(name))?;
+        }
+        Ok(channel)
     }
 
-    fn new(member: Arc<Membership>, role: Option<String>) -> Self {
+    fn new(links: Arc<LinkPool>, reader: Option<Arc<str>>) -> Self {
         Self {
-            links: LinkPool::new(member, role),
+            links,
+            reader,
+            receives: Receives::new(),
             workers: Arc::new(Workers::for_blocking_commits()),
         }
     }
@@ -89,14 +106,17 @@ impl SharedChannel {
     /// Begins a transaction. A thread may have one open on each channel.
     pub fn begin(&self) -> Result<SharedTransaction> {
         self.links.check_process()?;
-        let bound = ThreadBound::claim(Arc::as_ptr(&self.links))?;
+        let bound = match &self.reader {
+            Some(name) => ThreadBound::claim(name.as_ptr())?,
+            None => ThreadBound::claim(Arc::as_ptr(&self.links))?,
+        };
         Ok(SharedTransaction::new(self.begin_owned()?, bound))
     }
 
     /// Begins a transaction that is bound to no thread. In a client, each one that is in use has a
     /// connection of its own.
     pub fn begin_owned(&self) -> Result<OwnedSharedTransaction> {
-        OwnedSharedTransaction::new(&self.links)
+        OwnedSharedTransaction::new(&self.links, self.reader.clone())
     }
 
     /// The committed value of a cursor.
@@ -114,6 +134,56 @@ impl SharedChannel {
                 ..Stats::default()
             }
         })
+    }
+
+    /// See [`FileChannel::reader`].
+    pub fn reader(&self, name: &str) -> Result<Reader> {
+        match self.links.with_link(|link| link.ask(&Request::FindReader(name.to_owned()))) {
+            // An owner of release 0.1.0 has just this one.
+            Err(Error::Unsupported { .. }) if name == DEFAULT_READER => {}
+            found => drop(found?),
+        }
+        let handle = Self::new(Arc::clone(&self.links), Some(name.into()));
+        let receives = handle.receives.clone();
+        Ok(Reader::new(name.into(), handle, receives))
+    }
+
+    /// See [`FileChannel::add_reader`]. If the owner is killed meanwhile, it gives
+    /// [`Error::CommitUnknown`], as do a removal and a seek.
+    pub fn add_reader(&self, name: &str, from: Seek) -> Result<Reader> {
+        self.change(&Request::AddReader(name.to_owned(), from))?;
+        self.reader(name)
+    }
+
+    /// See [`FileChannel::remove_reader`].
+    pub fn remove_reader(&self, name: &str) -> Result<()> {
+        self.change(&Request::RemoveReader(name.to_owned())).map(drop)
+    }
+
+    /// See [`FileChannel::events_from`].
+    pub fn events_from(&self, place: Seek) -> Result<u64> {
+        ask!(self, Request::EventsFrom(place), Reply::Count(events) => events)
+    }
+
+    receive_methods!();
+
+    fn default_reader(&self) -> Reader {
+        Reader::new(self.reader_name().into(), self.clone(), self.receives.clone())
+    }
+
+    fn reader_name(&self) -> &str {
+        self.reader.as_deref().unwrap_or(DEFAULT_READER)
+    }
+
+    fn add_reader_if_missing(&self, name: &str) -> Result<()> {
+        match self.reader(name) {
+            // Another process may be adding it too.
+            Err(Error::UnknownReader { .. }) => self
+                .add_reader(name, Seek::Oldest)
+                .or_else(|error| self.reader(name).or(Err(error))),
+            found => found,
+        }
+        .map(drop)
     }
 
     /// The settings in force: the owner's, with this process's `keep-alive`.
@@ -225,9 +295,15 @@ impl SharedChannel {
     /// See [`FileChannel::drop_oldest`]. If the owner is killed meanwhile, it gives
     /// [`Error::CommitUnknown`].
     pub fn drop_oldest(&self, count: u64) -> Result<u64> {
-        let unknown = |cause| Err(Error::CommitUnknown { cause: Arc::new(cause) });
-        let attempt = |link: &mut Link| link.exchange(&Request::DropOldest(count), None);
-        match self.links.with_link(|link| link.ask_each_owner(attempt, unknown))? {
+        self.drop_events(&Request::DropOldest(count))
+    }
+
+    fn change(&self, request: &Request<'_>) -> Result<Reply> {
+        self.links.with_link(|link| link.ask_once(request))
+    }
+
+    fn drop_events(&self, request: &Request<'_>) -> Result<u64> {
+        match self.change(request)? {
             Reply::Dropped(count) => Ok(count),
             _ => Err(bad_reply()),
         }
@@ -250,7 +326,8 @@ impl SharedChannel {
     /// A handle that holds a sink driver's `name`, from owner to owner, until it is dropped. The name
     /// belongs to one connection, so the handle must be used for one thing at a time.
     pub(crate) fn claim_name(&self, name: String) -> Result<Self> {
-        let claimant = Self::new(Arc::clone(&self.links.member), Some(name));
+        let links = LinkPool::new(Arc::clone(&self.links.member), Some(name));
+        let claimant = Self::new(links, self.reader.clone());
         claimant.try_stats().map(|_| claimant)
     }
 
@@ -266,7 +343,12 @@ impl SharedChannel {
     }
 
     fn try_stats(&self) -> Result<Stats> {
-        ask!(self, Request::Stats, Reply::Stats(stats) => *stats)
+        let stats = ask!(self, Request::Stats, Reply::Stats(stats) => *stats)?;
+        Ok(match &self.reader {
+            // An owner of release 0.1.0 lists no readers, and its gauges are the default one's.
+            Some(name) if !stats.readers.is_empty() => stats.for_reader(name),
+            _ => stats,
+        })
     }
 }
 
@@ -293,6 +375,24 @@ impl Channel for SharedChannel {
 
     fn close(&self) -> Result<()> {
         self.close()
+    }
+}
+
+impl Backend for SharedChannel {
+    fn check_process(&self) -> Result<()> {
+        self.links.check_process()
+    }
+
+    fn receive(&self, take: Take, stop: Option<&StopToken>) -> Result<Vec<Delivery>> {
+        SharedSettler::receive(&self.links, &self.workers, self.reader_name(), take, stop)
+    }
+
+    fn seek(&self, to: Seek) -> Result<()> {
+        self.change(&Request::Seek(self.reader_name().to_owned(), to)).map(drop)
+    }
+
+    fn drop_oldest(&self, count: u64) -> Result<u64> {
+        self.drop_events(&Request::DropFor { reader: self.reader_name().to_owned(), count })
     }
 }
 

@@ -84,6 +84,11 @@ impl Connection {
         request: &Request<'_>,
         stop: &StopToken,
     ) -> Result<Reply, RequestError> {
+        if request.since_version() > self.version {
+            let reason = "the channel's owner is of a release without named readers, deliveries and \
+                          delays: upgrade file-channel there, and restart it";
+            return Err(RequestError::Failed(Error::Unsupported { reason: reason.to_owned() }));
+        }
         // A request that was not sent whole is never carried out.
         self.send(request, RequestError::NotDone)?;
         if !request.may_wait() || self.version < Request::Interrupt.since_version() {

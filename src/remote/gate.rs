@@ -8,6 +8,7 @@
 //! are left, they are interrupted.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::StopToken;
@@ -16,10 +17,11 @@ use crate::wait::{Signal, Wait};
 
 const FIRST_ALLOWANCE: Duration = Duration::from_millis(500);
 
-#[derive(Default)]
+/// Clones are the same gate.
+#[derive(Clone, Default)]
 pub(super) struct Gate {
-    state: Mutex<State>,
-    changed: Signal,
+    state: Arc<Mutex<State>>,
+    changed: Arc<Signal>,
 }
 
 #[derive(Default)]
@@ -71,15 +73,15 @@ impl State {
     }
 }
 
-/// The right to use the channel, for one request or one transaction.
-pub(super) struct Pass<'a> {
-    gate: &'a Gate,
+/// The right to use the channel, for one request, one transaction or one batch of deliveries.
+pub(super) struct Pass {
+    gate: Gate,
     number: u64,
 }
 
 impl Gate {
     /// `None` once the gate is shut. `stop` ends the request's waits, here and in the channel.
-    pub fn enter(&self, opens_transaction: bool, stop: &StopToken) -> Option<Pass<'_>> {
+    pub fn enter(&self, opens_transaction: bool, stop: &StopToken) -> Option<Pass> {
         let mut state = self.state.lock();
         while opens_transaction
             && Wait::new(state.delay(), Some(stop)).until(&self.changed, &mut state)
@@ -94,7 +96,7 @@ impl Gate {
             false => Holder::WorkingSince(Instant::now()),
         };
         state.passes.insert(number, holder);
-        Some(Pass { gate: self, number })
+        Some(Pass { gate: self.clone(), number })
     }
 
     /// Starts shutting, and waits for that up to `timeout`. True once it is shut.
@@ -122,7 +124,7 @@ impl Gate {
     }
 }
 
-impl Pass<'_> {
+impl Pass {
     /// Notes that the transaction holds events. Its age counts from the first such call.
     pub fn start_work(&self) {
         if let Some(holder @ Holder::Waiting(_)) =
@@ -133,7 +135,7 @@ impl Pass<'_> {
     }
 }
 
-impl Drop for Pass<'_> {
+impl Drop for Pass {
     fn drop(&mut self) {
         self.gate.change(|state| {
             if let (Some(Holder::WorkingSince(start)), Some(allowance)) =

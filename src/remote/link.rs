@@ -93,7 +93,9 @@ impl Link {
             Err(RequestError::Failed(Error::Closed)) if self.member.check_open().is_ok() => {
                 return Err(RequestError::NotDone);
             }
-            Ok(Reply::Committed(_) | Reply::Events(_)) => self.failures = 0,
+            Ok(Reply::Committed(_) | Reply::Events(_) | Reply::Deliveries { .. }) => {
+                self.failures = 0
+            }
             Ok(_) | Err(RequestError::Failed(_)) => {}
             Err(_) => return reply,
         }
@@ -115,6 +117,13 @@ impl Link {
     /// Sends a request that may be repeated, to one owner after another until one answers.
     pub fn ask(&mut self, request: &Request<'_>) -> Result<Reply> {
         self.ask_each_owner(|link| link.exchange(request, None), |_| Ok(()))
+    }
+
+    /// Sends a request that must not be carried out twice. If its answer is lost, that is
+    /// [`Error::CommitUnknown`].
+    pub fn ask_once(&mut self, request: &Request<'_>) -> Result<Reply> {
+        let unknown = |cause| Err(Error::CommitUnknown { cause: Arc::new(cause) });
+        self.ask_each_owner(|link| link.exchange(request, None), unknown)
     }
 
     /// Like [`ask`](Self::ask), with `attempt` to send the request. Before one is repeated that may

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Mutex, RwLock};
 
 use super::connection::{Connection, RequestError};
+use super::deliveries::HeldDeliveries;
 use super::directory::Directory;
 use super::protocol::{Reply, Request, Welcome};
 use super::server::{LINGER, Server};
@@ -76,6 +77,8 @@ pub(super) struct Membership {
     settings: RwLock<Settings>,
     /// Once this process is the owner, it stays so.
     pub owned: OnceLock<FileChannel>,
+    /// What this process has received from itself, as the owner.
+    deliveries: HeldDeliveries,
     /// Held while looking for the owner, so that two threads do not both become it.
     server: Mutex<Option<Server>>,
     /// The connection whose end tells that the owner has gone.
@@ -100,6 +103,7 @@ impl Membership {
             directory: OnceLock::new(),
             id: OnceLock::new(),
             owned: OnceLock::new(),
+            deliveries: HeldDeliveries::default(),
             server: Mutex::default(),
             watched: Mutex::default(),
             closing: StopToken::new(),
@@ -140,7 +144,8 @@ impl Membership {
         loop {
             self.check_open()?;
             if let Some(channel) = self.owned.get() {
-                return Ok(Endpoint::Local(Box::new(Session::new(channel.clone()))));
+                let session = Session::new(channel.clone()).with_deliveries(&self.deliveries);
+                return Ok(Endpoint::Local(Box::new(session)));
             }
             match self.greet() {
                 // Another thread has just taken over, and this is its socket.

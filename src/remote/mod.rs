@@ -25,6 +25,7 @@
 mod admission;
 mod channel;
 mod connection;
+mod deliveries;
 mod directory;
 mod durable;
 #[cfg(fuzzing)]
@@ -42,6 +43,7 @@ pub mod scheduled;
 mod server;
 mod session;
 mod settings;
+mod settler;
 mod socket;
 mod transaction;
 

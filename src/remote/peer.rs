@@ -29,7 +29,7 @@ struct State {
     is_watched: bool,
     /// The server is stopping, so no request may wait any more.
     is_dismissed: bool,
-    /// It has events in a transaction, or a driver's name.
+    /// It has events in a transaction or in deliveries, or a driver's name.
     holds_anything: bool,
     must_leave: bool,
 }

@@ -13,6 +13,7 @@ use parking_lot::{Condvar, Mutex};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::admission::{Vacancy, room_for};
+use super::deliveries::HeldDeliveries;
 use super::directory::{Directory, SOCKET};
 use super::gate::Gate;
 use super::mark::{Clock, Orphans};
@@ -66,6 +67,7 @@ pub struct Server {
 struct Shared {
     channel: FileChannel,
     gate: Gate,
+    deliveries: HeldDeliveries,
     orphans: Orphans,
     clock: Clock,
     /// Oldest first.
@@ -101,6 +103,7 @@ impl Server {
         let shared = Arc::new(Shared {
             channel: channel.clone(),
             gate: Gate::default(),
+            deliveries: HeldDeliveries::default(),
             orphans,
             clock,
             peers: Mutex::default(),
@@ -131,7 +134,7 @@ impl Server {
         !stop.is_stopped()
     }
 
-    /// Lets the clients' open transactions finish, and then sends the clients on to take over,
+    /// Lets the clients' open transactions and deliveries finish, and then sends the clients on to take over,
     /// which they can once the channel is closed.
     ///
     /// While it waits it asks `keeps_waiting` ten times a second, with the time so far. On `false`,
@@ -275,7 +278,9 @@ impl Shared {
             let peer = Arc::new(Peer::new(stream));
             let (shared, own) = (Arc::clone(self), Arc::clone(&peer));
             thread::Builder::new().name("channel-client".into()).spawn(move || {
-                let mut session = Session::new(shared.channel.clone()).with_clock(shared.clock);
+                let mut session = Session::new(shared.channel.clone())
+                    .with_clock(shared.clock)
+                    .with_deliveries(&shared.deliveries);
                 let was_cut = shared.answer_requests(&own, &mut session).is_err();
                 let mark = session.into_mark();
                 if mark.is_some() {
@@ -343,6 +348,11 @@ impl Shared {
             match &reply {
                 Reply::Welcome(welcome) => (is_greeted, version) = (true, welcome.version),
                 Reply::Failed(_) => self.report_failure(),
+                Reply::Deliveries { batch, events } if !events.is_empty() => {
+                    if let Some(pass) = pass.take_if(|_| !session.holds_events()) {
+                        session.deliveries().attach(*batch, pass);
+                    }
+                }
                 _ => {}
             }
             drop(request);

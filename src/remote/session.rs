@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use super::deliveries::{HeldDeliveries, Holder};
 use super::mark::{Clock, Mark};
 use super::protocol::{MAX_BATCH_BYTES, MAX_BATCH_EVENTS, Reply, Request, VERSION, Welcome};
 use super::settings;
 use crate::cursor::check_name;
 use crate::file::{OwnedTransaction, Role};
 use crate::log::Log;
-use crate::{Error, FileChannel, Result, StopToken, SyncPolicy, Transaction};
+use crate::{DEFAULT_READER, Error, FileChannel, Result, StopToken, SyncPolicy, Take, Transaction};
 
 /// Reopens a channel that has failed. The owner does it, because a client cannot.
 pub(super) fn recover(channel: &FileChannel) -> Result<bool> {
@@ -23,6 +24,9 @@ pub(super) fn recover(channel: &FileChannel) -> Result<bool> {
 /// Dropping it rolls back and gives up all that the client held.
 pub(crate) struct Session {
     tx: Option<OwnedTransaction>,
+    /// Whose events the transaction takes.
+    reader: String,
+    deliveries: Holder,
     mark: Option<Mark>,
     role: Option<Role>,
     channel: FileChannel,
@@ -36,20 +40,40 @@ pub(crate) struct Session {
 impl Session {
     pub fn new(channel: FileChannel) -> Self {
         let (log, clock) = (channel.log(), Clock::not_before(0));
-        Self { tx: None, mark: None, role: None, channel, log, has_unsynced_put: false, clock }
+        Self {
+            tx: None,
+            reader: DEFAULT_READER.to_owned(),
+            deliveries: Holder::default(),
+            mark: None,
+            role: None,
+            channel,
+            log,
+            has_unsynced_put: false,
+            clock,
+        }
     }
 
     pub(super) fn with_clock(self, clock: Clock) -> Self {
         Self { clock, ..self }
     }
 
-    /// Whether it has a transaction or a driver's name, which its client would lose if it ended.
+    /// Lets it settle what other sessions with the same `deliveries` have received.
+    pub(super) fn with_deliveries(self, deliveries: &HeldDeliveries) -> Self {
+        Self { deliveries: Holder::new(deliveries), ..self }
+    }
+
+    pub(super) fn deliveries(&self) -> &Holder {
+        &self.deliveries
+    }
+
+    /// Whether it has a transaction, deliveries or a driver's name, which its client would lose if it ended.
     pub(super) fn holds_anything(&self) -> bool {
-        self.tx.is_some() || self.role.is_some()
+        self.tx.is_some() || self.role.is_some() || !self.deliveries.is_empty()
     }
 
     pub(super) fn release_all(&mut self) {
         (self.tx, self.role) = (None, None);
+        self.deliveries.abandon_all();
     }
 
     /// Whether it has a transaction with events in it.
@@ -72,6 +96,9 @@ impl Session {
         self.tx.take_if(|tx| tx.counts() == (0, 0));
         match (request, &reply) {
             (Request::Commit { .. }, Ok(Reply::Committed(ids))) if !ids.is_empty() => {
+                self.has_unsynced_put = self.log.settings().sync != SyncPolicy::Commit;
+            }
+            (Request::SettleDeliveries { puts, .. }, Ok(Reply::Done)) if !puts.is_empty() => {
                 self.has_unsynced_put = self.log.settings().sync != SyncPolicy::Commit;
             }
             (Request::Sync, Ok(_)) => self.has_unsynced_put = false,
@@ -122,13 +149,14 @@ impl Session {
                 tx.stop_on(stop);
                 tx.put_batch(events)?;
             }
-            Request::Take(take) => {
-                let mut take = take.bytes(take.max_bytes.min(MAX_BATCH_BYTES.value));
-                take.max_events = take.max_events.min(MAX_BATCH_EVENTS.value as usize);
+            Request::PutDelayed { events, wait, delay } => {
                 let tx = channel.begin_in(&mut self.tx)?;
+                tx.set_keep_alive(*wait);
                 tx.stop_on(stop);
-                return tx.take_batch(take).map(Reply::Events);
+                tx.put_delayed(events, *delay)?;
             }
+            Request::Take(take) => return self.take(DEFAULT_READER, *take, stop),
+            Request::TakeFor { reader, take } => return self.take(reader, *take, stop),
             Request::KeepFirst(count) => self.tx.iter_mut().for_each(|tx| tx.keep_first(*count)),
             Request::Commit { cursors, wait, sequence } => {
                 let mut tx = self.tx.take().map_or_else(|| channel.begin_owned(), Ok)?;
@@ -172,6 +200,23 @@ impl Session {
             Request::Decide { xid, commits: false } => channel.rollback_prepared(xid)?,
             Request::DropOldest(count) => return channel.drop_oldest(*count).map(Reply::Dropped),
             Request::Sync => channel.log().sync()?,
+            Request::DropFor { reader, count } => {
+                return channel.reader(reader)?.drop_oldest(*count).map(Reply::Dropped);
+            }
+            Request::FindReader(name) => drop(channel.reader(name)?),
+            Request::AddReader(name, from) => drop(channel.add_reader(name, *from)?),
+            Request::RemoveReader(name) => channel.remove_reader(name)?,
+            Request::Seek(name, to) => channel.reader(name)?.seek(*to)?,
+            Request::EventsFrom(place) => return channel.events_from(*place).map(Reply::Count),
+            Request::Receive { reader, take } => {
+                let receive = || channel.reader(reader)?.receive_until(bounded(*take), stop);
+                return self.deliveries.receive(receive);
+            }
+            Request::SettleDeliveries { outcomes, puts, wait } => {
+                return self.deliveries.settle(outcomes, puts, *wait, stop);
+            }
+            Request::Extend(ticket, time) => return self.deliveries.extend(*ticket, *time),
+            Request::End(ticket, ending) => self.deliveries.end(*ticket, *ending),
             Request::Interrupt => {}
             Request::Unknown(tag) => {
                 let reason = format!(
@@ -183,16 +228,39 @@ impl Session {
         Ok(Reply::Done)
     }
 
+    fn take(&mut self, reader: &str, take: Take, stop: &StopToken) -> Result<Reply> {
+        let tx = match &mut self.tx {
+            Some(tx) if tx.counts().1 > 0 && reader != self.reader => {
+                return Err(Error::invalid("a transaction takes for one reader: finish it first"));
+            }
+            Some(tx) => tx,
+            None => {
+                reader.clone_into(&mut self.reader);
+                self.tx.insert(self.channel.begin_for(reader)?)
+            }
+        };
+        tx.stop_on(stop);
+        tx.take_batch(bounded(take)).map(Reply::Events)
+    }
+
     fn welcome(&self, version: u64) -> Result<Welcome> {
         if version == 0 {
             return Err(Error::invalid("the socket's protocol has no version 0"));
         }
+        // Every client speaks version 1. One that is ahead may then offer an earlier version.
+        let version = if version <= VERSION { version } else { 1 };
         Ok(Welcome {
-            // Every client speaks version 1. One that is ahead may then offer an earlier version.
-            version: if version <= VERSION { version } else { 1 },
+            version,
             pid: std::process::id(),
             channel: self.channel.id(),
-            settings: settings::to_map(&settings::in_force(&self.channel)?),
+            settings: settings::to_map(&settings::in_force(&self.channel)?, version),
         })
     }
+}
+
+/// Asks for no more than a reply can carry.
+fn bounded(take: Take) -> Take {
+    let mut take = take.bytes(take.max_bytes.min(MAX_BATCH_BYTES.value));
+    take.max_events = take.max_events.min(MAX_BATCH_EVENTS.value as usize);
+    take
 }

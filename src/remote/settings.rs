@@ -4,25 +4,30 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use bytes::Bytes;
 use humantime::format_duration;
 
+use super::protocol::VERSION;
+use crate::clock::millis;
 use crate::settings::{Setting, Settings, refuse};
 use crate::{FileChannel, Result, SyncPolicy, WhenFull};
 
 /// Values as `--set` spells them, except that paths are bytes, and each directory ends with NUL.
 pub(super) type SettingsMap = BTreeMap<String, Bytes>;
 
-/// The channel's settings, with the data directories that it remembers filled in.
+/// The channel's settings, with the data directories and the retention that it remembers filled in.
 pub(super) fn in_force(channel: &FileChannel) -> Result<Settings> {
     let log = channel.log();
     let dirs =
         log.data_dirs()?.into_iter().filter(|dir| !dir.retired).map(|dir| dir.path).collect();
-    Ok(Settings { data_dirs: Some(dirs), ..log.settings().clone() })
+    let retain = Some(log.readers().retention()?);
+    Ok(Settings { data_dirs: Some(dirs), retain, ..log.settings().clone() })
 }
 
-pub(super) fn to_map(settings: &Settings) -> SettingsMap {
+/// A client of `version` 1 refuses a key that it does not know, so it is not sent the newer ones.
+pub(super) fn to_map(settings: &Settings, version: u64) -> SettingsMap {
     let Settings {
         capacity,
         max_bytes,
@@ -42,7 +47,16 @@ pub(super) fn to_map(settings: &Settings) -> SettingsMap {
         keep_alive: _,
         // It applies to one open only, so a takeover must not inherit it.
         lost_keys: _,
-        ..
+        // The log knows its readers, and a takeover must not bring back one that has been removed.
+        readers: _,
+        retain,
+        max_age,
+        max_attempts,
+        retry_delay,
+        max_retry_delay,
+        lease,
+        max_deferred,
+        dead_letter,
     } = settings;
     let or_none = |limit: &Option<u64>| limit.map_or("none".into(), |limit| limit.to_string());
     let sync = match sync {
@@ -74,7 +88,21 @@ pub(super) fn to_map(settings: &Settings) -> SettingsMap {
         ("data-dirs", dirs.collect()),
         ("key-file", key_file.as_ref().map_or(b"none".to_vec(), bytes_of)),
     ];
-    let all = texts.map(|(key, text)| (key, text.into_bytes())).chain(paths);
+    let time =
+        |time: Option<Duration>| time.map_or("none".into(), |it| format_duration(it).to_string());
+    let newer = [
+        // The log keeps it in milliseconds.
+        ("retain", time(retain.map(millis).filter(|ms| *ms > 0).map(Duration::from_millis))),
+        ("max-age", time(*max_age)),
+        ("max-attempts", or_none(&max_attempts.map(u64::from))),
+        ("retry-delay", time(Some(*retry_delay))),
+        ("max-retry-delay", time(Some(*max_retry_delay))),
+        ("lease", time(*lease)),
+        ("max-deferred", max_deferred.to_string()),
+    ];
+    let as_bytes = |(key, text): (_, String)| (key, text.into_bytes());
+    let newer = newer.map(as_bytes).into_iter().chain([("dead-letter", bytes_of(dead_letter))]);
+    let all = texts.map(as_bytes).chain(paths).chain(newer.filter(|_| version > 1));
     all.map(|(key, value)| (key.to_owned(), value.into())).collect()
 }
 
@@ -85,6 +113,7 @@ pub(super) fn parse(map: &SettingsMap) -> Result<Settings> {
     for (key, value) in map {
         settings.apply(match key.as_str() {
             "key-file" if value != "none" => Setting::KeyFile(Some(path(value))),
+            "dead-letter" => Setting::DeadLetter(path(value)),
             "data-dirs" => {
                 let dirs = value.split(|byte| *byte == 0).filter(|dir| !dir.is_empty());
                 Setting::DataDirs(dirs.map(path).collect())
@@ -135,5 +164,6 @@ fn comparable(mut settings: Settings, dir: &Path) -> SettingsMap {
     let dirs = settings.data_dirs.iter().flatten().map(|path| real(dir.join(path)));
     let dirs: BTreeSet<PathBuf> = dirs.filter(|dir| *dir != own_dir).collect();
     settings.data_dirs = Some(dirs.into_iter().collect());
-    to_map(&settings)
+    settings.dead_letter = real(own_dir.join(&settings.dead_letter)).components().collect();
+    to_map(&settings, VERSION)
 }

@@ -13,9 +13,12 @@ use super::pool::LinkPool;
 use super::protocol::{MAX_BATCH_BYTES, MAX_BATCH_EVENTS, Reply, Request};
 use crate::cursor::{CursorEdits, cursor_methods};
 use crate::nonblocking::AsyncTransaction;
+use crate::settings::check_delay;
 use crate::thread_bound::{ThreadBound, forward_transaction};
 use crate::wait::Deadline;
-use crate::{Error, Event, Limit, Prepared, Receipt, Result, StopToken, Take, Transaction};
+use crate::{
+    DEFAULT_READER, Error, Event, Limit, Prepared, Receipt, Result, StopToken, Take, Transaction,
+};
 
 /// A transaction on a [`SharedChannel`](super::SharedChannel). As on a file channel, it puts or takes, never both, and
 /// dropping it rolls it back. Its calls are those of [`Transaction`].
@@ -64,6 +67,8 @@ impl fmt::Debug for SharedTransaction {
 #[must_use = "dropping a transaction rolls it back"]
 pub struct OwnedSharedTransaction {
     link: Link,
+    /// `None` for the default reader, whose takes every owner understands.
+    reader: Option<Arc<str>>,
     keep_alive: Duration,
     stop: Option<StopToken>,
     cursors: CursorEdits,
@@ -74,10 +79,11 @@ pub struct OwnedSharedTransaction {
 }
 
 impl OwnedSharedTransaction {
-    pub(super) fn new(links: &Arc<LinkPool>) -> Result<Self> {
+    pub(super) fn new(links: &Arc<LinkPool>, reader: Option<Arc<str>>) -> Result<Self> {
         links.check_open()?;
         Ok(Self {
             link: links.borrow(),
+            reader: reader.filter(|name| **name != *DEFAULT_READER),
             keep_alive: links.member.own_plan.settings.keep_alive,
             stop: None,
             cursors: CursorEdits::default(),
@@ -166,28 +172,9 @@ impl OwnedSharedTransaction {
         if self.taken == wanted { Ok(()) } else { Err(self.link.disconnected()) }
     }
 
-    /// Refuses here what the owner would hang up on. Such limits hold for the owner's own
-    /// transactions too, so that a program does not depend on which process came first.
-    fn check_size(&self, events: &[Event]) -> Result<()> {
-        if events.len() as u64 > MAX_BATCH_EVENTS.value {
-            return Err(Error::TransactionFull { limit: MAX_BATCH_EVENTS });
-        }
-        let size: u64 = events.iter().map(Event::size).sum();
-        match (
-            events,
-            Limit::new("max-event-size", self.links.member.with_settings(|it| it.max_event_size)),
-        ) {
-            _ if size <= MAX_BATCH_BYTES.value => Ok(()),
-            ([_], limit) if size <= limit.value => Ok(()),
-            ([_], limit) => Err(Error::EventTooLarge { size, limit }),
-            _ => Err(Error::TransactionFull { limit: MAX_BATCH_BYTES }),
-        }
-    }
-}
-
-impl Transaction for OwnedSharedTransaction {
-    fn put_batch(&mut self, events: &[Event]) -> Result<()> {
-        self.check_size(events)?;
+    fn put_after(&mut self, events: &[Event], delay: Duration) -> Result<()> {
+        check_delay(delay)?;
+        check_size(&self.links, events)?;
         let mut deadline = Deadline::After(self.keep_alive);
         loop {
             // Set if the request asks for only a part of the wait: see `Link::longest_wait`.
@@ -195,7 +182,11 @@ impl Transaction for OwnedSharedTransaction {
             let outcome = self.send(|longest| {
                 let wait = deadline.remaining();
                 part = (longest < wait).then(|| (Instant::now(), longest));
-                Request::Put { events: Cow::Borrowed(events), wait: wait.min(longest) }
+                let (events, wait) = (Cow::Borrowed(events), wait.min(longest));
+                match delay.is_zero() {
+                    true => Request::Put { events, wait },
+                    false => Request::PutDelayed { events, wait, delay },
+                }
             });
             match outcome {
                 Ok(_) => {
@@ -218,11 +209,44 @@ impl Transaction for OwnedSharedTransaction {
             }
         }
     }
+}
+
+/// Refuses here what the owner would hang up on. Such limits hold for the owner's own
+/// transactions too, so that a program does not depend on which process came first.
+pub(super) fn check_size(links: &LinkPool, events: &[Event]) -> Result<()> {
+    if events.len() as u64 > MAX_BATCH_EVENTS.value {
+        return Err(Error::TransactionFull { limit: MAX_BATCH_EVENTS });
+    }
+    let size: u64 = events.iter().map(Event::size).sum();
+    match (events, Limit::new("max-event-size", links.member.with_settings(|it| it.max_event_size)))
+    {
+        _ if size <= MAX_BATCH_BYTES.value => Ok(()),
+        ([_], limit) if size <= limit.value => Ok(()),
+        ([_], limit) => Err(Error::EventTooLarge { size, limit }),
+        _ => Err(Error::TransactionFull { limit: MAX_BATCH_BYTES }),
+    }
+}
+
+impl Transaction for OwnedSharedTransaction {
+    fn put_batch(&mut self, events: &[Event]) -> Result<()> {
+        self.put_after(events, Duration::ZERO)
+    }
+
+    fn put_delayed(&mut self, events: &[Event], delay: Duration) -> Result<()> {
+        self.put_after(events, delay)
+    }
 
     fn take_batch(&mut self, take: Take) -> Result<Vec<Event>> {
         let mut deadline = Deadline::After(take.wait);
+        let reader = self.reader.clone();
         loop {
-            let request = |longest| Request::Take(take.wait(deadline.remaining().min(longest)));
+            let request = |longest| {
+                let take = take.wait(deadline.remaining().min(longest));
+                match &reader {
+                    Some(reader) => Request::TakeFor { reader: reader.to_string(), take },
+                    None => Request::Take(take),
+                }
+            };
             let events = match self.send(request) {
                 Ok(Reply::Events(events)) => events,
                 Err(Error::Stopped) => Vec::new(),

@@ -9,9 +9,10 @@ use crate::error::Holders;
 use crate::{Error, Limit};
 
 /// A limit's name must be static, so a client takes it from this list.
-const LIMITS: [&str; 10] = [
+const LIMITS: [&str; 11] = [
     "capacity",
     "max-bytes",
+    "max-deferred",
     "max-event-size",
     "transaction-capacity",
     "frames in a transaction",
@@ -37,11 +38,13 @@ impl Field for Limit {
 impl Field for Holders {
     fn write(&self, out: &mut Output<'_>) {
         out.put(&self.open_takes).put(&self.open_puts).put(&self.prepared);
+        out.put(&self.slowest_reader.map(str::to_owned));
     }
 
     fn read(it: &mut Input<'_>) -> Option<Self> {
         let (open_takes, open_puts, prepared) = (it.get()?, it.get()?, it.get()?);
-        Some(Self { open_takes, open_puts, prepared, ..Self::NONE })
+        let holders = Self { open_takes, open_puts, prepared, ..Self::NONE };
+        Some(it.get::<Option<String>>()?.map_or(holders, |name| holders.with_slowest_reader(&name)))
     }
 }
 
@@ -63,6 +66,9 @@ pub(super) fn write_in_version_2<'o, 'a>(
         }
         Error::Moved { path } => out.tag(20).put(path),
         Error::Internal { reason } => out.tag(21).put(reason),
+        Error::UnknownReader { name, readers } => out.tag(22).put(name).put(readers),
+        Error::ReaderInUse { name } => out.tag(23).put(name),
+        Error::LeaseExpired { event } => out.tag(24).put(event),
         other => out.put(other),
     }
 }
@@ -124,6 +130,9 @@ impl Field for Error {
             }
             20 => Self::Moved { path: it.get()? },
             21 => Self::Internal { reason: it.get()? },
+            22 => Self::UnknownReader { name: it.get()?, readers: it.get()? },
+            23 => Self::ReaderInUse { name: it.get()? },
+            24 => Self::LeaseExpired { event: it.get()? },
             _ => return None,
         })
     }

@@ -90,6 +90,8 @@ macro_rules! fields {
     };
 }
 
+pub(super) use {field, fields};
+
 field!(u64, |number, out| out.0.varint(*number), |input| input.rest.varint());
 field!(u32, |number, out| out.tag((*number).into()), |input| input.get::<u64>()?.try_into().ok());
 field!(usize, |number, out| out.tag(*number as u64), |input| {
@@ -210,6 +212,7 @@ field!(
 
 fields!(Take: max_events, max_bytes, wait);
 fields!(Prepared: xid, owner, destination, puts, takes, since);
+// As in version 1. Version 2 sends the other fields after these.
 fields!(Totals: dropped, skipped, repaired; expired: 0);
 fields!(Stats: events, available, takes_in_flight, puts_in_flight, bytes, capacity, put_attempts,
     puts, take_attempts, takes, dropped, put_errors, take_errors, health, file; ..Self::default());

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use bytes::Bytes;
 
+use super::consumers::{read_all_stats, read_with_history, write_all_stats, write_with_history};
 use super::errors::write_in_version_2;
 use super::fields::{Input, Output};
 use crate::{Error, Event, Prepared, Stats};
@@ -24,6 +25,15 @@ pub(crate) enum Reply {
     Stats(Box<Stats>),
     Prepared(Vec<Prepared>),
     Dropped(u64),
+
+    /// Since version 2, as are those below. An event's attempts are those before this delivery.
+    Deliveries {
+        batch: u64,
+        events: Vec<Event>,
+    },
+    /// The owner does not hold a delivery that was named, so nothing has been settled.
+    Stale,
+    Count(u64),
 }
 
 #[derive(Debug, Clone)]
@@ -47,13 +57,20 @@ impl Reply {
             Self::Failed(error) => write_in_version_2(error, out.tag(1)),
             Self::Leaving => out.tag(2),
             Self::Done => out.tag(3),
-            Self::Events(events) => out.tag(4).put(events),
+            Self::Events(events) if version == 1 => out.tag(4).put(events),
+            Self::Events(events) => write_with_history(events, out.tag(11)),
             Self::Committed(ids) => out.tag(5).put(ids),
             Self::Settled(counts) => out.tag(6).put(counts),
             Self::Cursors(cursors) => out.tag(7).put(cursors),
-            Self::Stats(stats) => out.tag(8).put(&**stats),
+            Self::Stats(stats) if version == 1 => out.tag(8).put(&**stats),
+            Self::Stats(stats) => write_all_stats(stats, out.tag(12)),
             Self::Prepared(prepared) => out.tag(9).put(prepared),
             Self::Dropped(count) => out.tag(10).put(count),
+            Self::Deliveries { batch, events } => {
+                write_with_history(events, out.tag(13).put(batch))
+            }
+            Self::Stale => out.tag(14),
+            Self::Count(count) => out.tag(15).put(count),
         };
     }
 
@@ -76,6 +93,11 @@ impl Reply {
             8 => Self::Stats(Box::new(it.get()?)),
             9 => Self::Prepared(it.get()?),
             10 => Self::Dropped(it.get()?),
+            11 => Self::Events(read_with_history(&mut it)?),
+            12 => Self::Stats(Box::new(read_all_stats(&mut it)?)),
+            13 => Self::Deliveries { batch: it.get()?, events: read_with_history(&mut it)? },
+            14 => Self::Stale,
+            15 => Self::Count(it.get()?),
             _ => return None,
         };
         it.end(reply)

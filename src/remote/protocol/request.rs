@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::consumers::{Ending, Ticket};
 use super::fields::{Input, Output};
+use crate::consumer::Outcome;
 use crate::cursor::CursorEdits;
-use crate::{Event, Take};
+use crate::{Event, Seek, Take};
 
 /// Each gets one reply. A connection has one transaction, which its first put or take opens.
 #[derive(Debug, Clone)]
@@ -66,8 +68,44 @@ pub(crate) enum Request<'a> {
     DropOldest(u64),
     Sync,
 
-    /// Since version 2. Ends the wait of the request before it, and gets no reply of its own.
+    /// Since version 2, as are those below. Ends the wait of the request before it, and gets no reply of its own.
     Interrupt,
+    PutDelayed {
+        events: Cow<'a, [Event]>,
+        wait: Duration,
+        delay: Duration,
+    },
+    TakeFor {
+        reader: String,
+        take: Take,
+    },
+    DropFor {
+        reader: String,
+        count: u64,
+    },
+
+    /// Fails unless there is such a reader.
+    FindReader(String),
+    AddReader(String, Seek),
+    RemoveReader(String),
+    Seek(String, Seek),
+    EventsFrom(Seek),
+
+    /// The owner holds the deliveries until they are settled, or this connection ends.
+    Receive {
+        reader: String,
+        take: Take,
+    },
+    /// `wait` is for room for the puts.
+    SettleDeliveries {
+        outcomes: Vec<(Ticket, Outcome)>,
+        puts: Cow<'a, [Event]>,
+        wait: Duration,
+    },
+    Extend(Ticket, Duration),
+    /// Ends a delivery without waiting for a sync.
+    End(Ticket, Ending),
+
     /// The tag of a request that only a later release knows. Since version 2 the connection goes on.
     Unknown(u64),
 }
@@ -75,20 +113,50 @@ pub(crate) enum Request<'a> {
 impl Request<'_> {
     /// The first version of the protocol in which it may be sent.
     pub fn since_version(&self) -> u64 {
-        if matches!(self, Self::Interrupt | Self::Unknown(_)) { 2 } else { 1 }
+        match self {
+            Self::Hello { .. }
+            | Self::Claim { .. }
+            | Self::Put { .. }
+            | Self::Take(_)
+            | Self::KeepFirst(_)
+            | Self::Commit { .. }
+            | Self::Prepare { .. }
+            | Self::Rollback
+            | Self::CreateMark { .. }
+            | Self::Settle { .. }
+            | Self::Cursors(_)
+            | Self::Stats
+            | Self::ListPrepared
+            | Self::PreparedEvents { .. }
+            | Self::Decide { .. }
+            | Self::DropOldest(_)
+            | Self::Sync => 1,
+            _ => 2,
+        }
     }
 
-    /// Whether it would begin a transaction, if the connection has none.
+    /// Whether it would begin a transaction, if the connection has none, or deliveries.
     pub fn is_put_or_take(&self) -> bool {
-        matches!(self, Self::Put { .. } | Self::Take(_))
+        matches!(
+            self,
+            Self::Put { .. }
+                | Self::PutDelayed { .. }
+                | Self::Take(_)
+                | Self::TakeFor { .. }
+                | Self::Receive { .. }
+        )
     }
 
     /// Whether the owner may wait for room or events before it answers.
     pub fn may_wait(&self) -> bool {
         match self {
-            Self::Put { wait, .. } | Self::Commit { wait, .. } | Self::Take(Take { wait, .. }) => {
+            Self::Put { wait, .. } | Self::PutDelayed { wait, .. } | Self::Commit { wait, .. } => {
                 !wait.is_zero()
             }
+            Self::Take(take) | Self::TakeFor { take, .. } | Self::Receive { take, .. } => {
+                !take.wait.is_zero()
+            }
+            Self::SettleDeliveries { puts, wait, .. } => !puts.is_empty() && !wait.is_zero(),
             Self::Prepare { .. } => true,
             _ => false,
         }
@@ -119,6 +187,22 @@ impl Request<'_> {
             Self::DropOldest(count) => out.tag(15).put(count),
             Self::Sync => out.tag(16),
             Self::Interrupt => out.tag(17),
+            Self::PutDelayed { events, wait, delay } => {
+                out.tag(18).list(events).put(wait).put(delay)
+            }
+            Self::TakeFor { reader, take } => out.tag(19).put(reader).put(take),
+            Self::DropFor { reader, count } => out.tag(20).put(reader).put(count),
+            Self::FindReader(name) => out.tag(21).put(name),
+            Self::AddReader(name, from) => out.tag(22).put(name).put(from),
+            Self::RemoveReader(name) => out.tag(23).put(name),
+            Self::Seek(name, to) => out.tag(24).put(name).put(to),
+            Self::EventsFrom(place) => out.tag(25).put(place),
+            Self::Receive { reader, take } => out.tag(26).put(reader).put(take),
+            Self::SettleDeliveries { outcomes, puts, wait } => {
+                out.tag(27).put(outcomes).list(puts).put(wait)
+            }
+            Self::Extend(ticket, time) => out.tag(28).put(ticket).put(time),
+            Self::End(ticket, ending) => out.tag(29).put(ticket).put(ending),
             Self::Unknown(tag) => out.tag(*tag),
         };
     }
@@ -149,6 +233,26 @@ impl Request<'_> {
             15 => Request::DropOldest(it.get()?),
             16 => Request::Sync,
             17 => Request::Interrupt,
+            18 => Request::PutDelayed {
+                events: Cow::Owned(it.get()?),
+                wait: it.get()?,
+                delay: it.get()?,
+            },
+            19 => Request::TakeFor { reader: it.get()?, take: it.get()? },
+            20 => Request::DropFor { reader: it.get()?, count: it.get()? },
+            21 => Request::FindReader(it.get()?),
+            22 => Request::AddReader(it.get()?, it.get()?),
+            23 => Request::RemoveReader(it.get()?),
+            24 => Request::Seek(it.get()?, it.get()?),
+            25 => Request::EventsFrom(it.get()?),
+            26 => Request::Receive { reader: it.get()?, take: it.get()? },
+            27 => Request::SettleDeliveries {
+                outcomes: it.get()?,
+                puts: Cow::Owned(it.get()?),
+                wait: it.get()?,
+            },
+            28 => Request::Extend(it.get()?, it.get()?),
+            29 => Request::End(it.get()?, it.get()?),
             tag => return Some(Request::Unknown(tag)),
         };
         it.end(request)
