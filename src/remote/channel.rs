@@ -88,8 +88,10 @@ impl SharedChannel {
         let member = Membership::join(dir.as_ref(), options, Box::new(keeps_waiting))?;
         let channel = Self::new(LinkPool::new(member, None), None);
         if !channel.is_owner() {
-            let readers = &channel.links.member.own_plan.settings.readers;
-            readers.iter().try_for_each(|name| channel.add_reader_if_missing(name))?;
+            channel
+                .wanted_readers()
+                .iter()
+                .try_for_each(|name| channel.add_reader_if_missing(name))?;
         }
         Ok(channel)
     }
@@ -163,6 +165,11 @@ impl SharedChannel {
     /// See [`FileChannel::events_from`].
     pub fn events_from(&self, place: Seek) -> Result<u64> {
         ask!(self, Request::EventsFrom(place), Reply::Count(events) => events)
+    }
+
+    /// This process's `readers` setting: those that it added at its open, if they were missing.
+    pub fn wanted_readers(&self) -> &[String] {
+        &self.links.member.own_plan.settings.readers
     }
 
     receive_methods!();

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use file_channel::Error;
 
-use crate::console::counted;
+use crate::console::{self, counted};
 
 pub type Result<T, E = Failure> = std::result::Result<T, E>;
 
@@ -74,6 +74,7 @@ impl From<Error> for Failure {
             Error::EventTooLarge { .. }
             | Error::TransactionFull { .. }
             | Error::NotPrepared { .. }
+            | Error::UnknownReader { .. }
             | Error::InvalidArgument { .. }
             | Error::InvalidSetting { .. }
             | Error::NotAChannel { .. }
@@ -82,7 +83,10 @@ impl From<Error> for Failure {
             | Error::UnsupportedVersion { .. } => Exit::BadInput,
             Error::Corrupt { .. } | Error::FlumeCorrupt { .. } => Exit::Damage,
             Error::Full { .. } | Error::DiskFull { .. } => Exit::Full,
-            Error::Locked { .. } | Error::NoAnswer { .. } | Error::NameInUse { .. } => Exit::InUse,
+            Error::Locked { .. }
+            | Error::NoAnswer { .. }
+            | Error::NameInUse { .. }
+            | Error::ReaderInUse { .. } => Exit::InUse,
             Error::CommitUnknown { cause }
                 if matches!(**cause, Error::Locked { .. } | Error::NoAnswer { .. }) =>
             {
@@ -90,6 +94,7 @@ impl From<Error> for Failure {
             }
             _ => Exit::Other,
         };
-        Self { in_doubt: matches!(error, Error::CommitUnknown { .. }), ..Self::new(exit, error) }
+        let message = console::without_library_advice(&error.to_string());
+        Self { exit, message, in_doubt: matches!(error, Error::CommitUnknown { .. }) }
     }
 }

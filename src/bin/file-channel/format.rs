@@ -2,12 +2,14 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::fmt::Write;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use clap::ValueEnum;
 use file_channel::Event;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 pub const UTF8_MARK: &[u8] = b"\xEF\xBB\xBF";
 
@@ -57,6 +59,13 @@ impl Format {
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct JsonEvent<'a> {
+    /// This and the next two are what `--details` adds. Input may have them, to no effect.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    time: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    attempts: Option<Value>,
     #[serde(default)]
     headers: BTreeMap<Cow<'a, str>, Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -69,14 +78,24 @@ pub fn base64(bytes: &[u8]) -> String {
     BASE64.encode(bytes)
 }
 
-pub fn write_json(event: &Event, out: &mut Vec<u8>) {
+pub fn write_json(event: &Event, has_details: bool, out: &mut Vec<u8>) {
     let text = str::from_utf8(event.body()).ok();
     let json = JsonEvent {
+        id: has_details.then(|| event.id().into()),
+        time: has_details.then(|| commit_time(event).into()),
+        attempts: has_details.then(|| event.attempts().into()),
         headers: event.headers().map(|(name, value)| (name.into(), value.into())).collect(),
         body: text.map(Cow::from),
         body_base64: text.is_none().then(|| base64(event.body())),
     };
     serde_json::to_writer(out, &json).expect("text can always be written to memory as JSON");
+}
+
+/// In RFC 3339, if it is known and that can spell it.
+fn commit_time(event: &Event) -> Option<String> {
+    let mut text = String::new();
+    write!(text, "{}", humantime::format_rfc3339_millis(event.committed_at()?)).ok()?;
+    Some(text)
 }
 
 /// The event on a line of `jsonl`, with its headers laid over those of `template`, or `None` for a

@@ -3,8 +3,11 @@
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
-use clap::ValueEnum;
-use file_channel::{Backoff, inspect};
+use clap::{Args, ValueEnum};
+use file_channel::{Backoff, DEFAULT_READER, inspect};
+
+use crate::failure::Failure;
+use crate::format::Format;
 
 /// The pauses after a put that may wait was refused at once, as it is when no take could make room.
 pub const ROOM_RETRY: Backoff = Backoff::new(Duration::from_millis(10), Duration::from_secs(1));
@@ -23,6 +26,40 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
     let parsed =
         humantime::parse_duration(text).ok().filter(|time| !time.is_zero() && !text.contains('M'));
     parsed.ok_or("give a duration such as 500ms, 30s or 5m")
+}
+
+/// Other formats have no place for what `--details` adds.
+pub fn check_details(has_details: bool, format: Format) -> Result<(), Failure> {
+    match has_details && format != Format::Jsonl {
+        true => Err(Failure::bad_input("--details needs --format jsonl")),
+        false => Ok(()),
+    }
+}
+
+#[derive(Args)]
+pub struct ChosenReader {
+    /// Work on this reader's events [default: default]
+    #[arg(long, value_name = "NAME")]
+    reader: Option<String>,
+}
+
+impl ChosenReader {
+    pub fn given(&self) -> Option<&str> {
+        self.reader.as_deref()
+    }
+
+    pub fn name(&self) -> &str {
+        self.given().unwrap_or(DEFAULT_READER)
+    }
+
+    /// Makes `name` this reader's own. The default reader keeps it, so that it still finds what it
+    /// stored under that name before the channel had others.
+    pub fn qualify(&self, name: String) -> String {
+        match self.name() {
+            DEFAULT_READER => name,
+            reader => format!("{name}-{:08x}", crc32fast::hash(reader.as_bytes())),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Default, ValueEnum)]

@@ -1,7 +1,7 @@
 use clap::{ArgGroup, Args};
-use file_channel::{Bytes, Transaction, inspect};
+use file_channel::{Bytes, DEFAULT_READER, Transaction, inspect};
 
-use super::common::UNCHANGED;
+use super::common::{ChosenReader, UNCHANGED};
 use crate::console::{self, counted, excerpt};
 use crate::failure::{Failure, Result};
 use crate::target::Target;
@@ -21,8 +21,11 @@ pub struct Drop {
     #[arg(short = 'n', value_name = "N", group = "what")]
     count: Option<u64>,
 
+    #[command(flatten)]
+    reader: ChosenReader,
+
     /// Remove the cursor of this name
-    #[arg(long, value_name = "NAME", group = "what")]
+    #[arg(long, value_name = "NAME", group = "what", conflicts_with = "reader")]
     cursor: Option<String>,
 
     /// Do it, rather than show what would go
@@ -50,14 +53,16 @@ impl Drop {
 
     fn show_events(&self, count: u64) -> Result<String> {
         let (dir, options) = (&self.target.dir, self.target.options()?);
-        let stats = inspect::status(dir, &options)?.stats;
+        let mut readers = inspect::status(dir, &options)?.stats.readers;
+        let events = inspect::peek(dir, &options)?.reader(self.reader.name())?;
+        let stats = readers.remove(self.reader.name()).unwrap_or_default();
         let available = stats.available;
         if count > available {
-            note_held(stats.events.saturating_sub(available));
+            note_held(stats.takes_in_flight);
         }
         let count = count.min(available);
         let mut report = format!("would drop {} of {available}\n", counted(count, "event"));
-        for event in inspect::peek(dir, &options)?.take(count.min(SHOWN_EVENTS) as usize) {
+        for event in events.take(count.min(SHOWN_EVENTS) as usize) {
             // Damage at the head is a likely reason for dropping, so it does not stop the preview.
             let shown = event.map_or_else(
                 |error| printable::line(&error.to_string()).to_string(),
@@ -73,10 +78,14 @@ impl Drop {
 
     fn drop_events(&self, count: u64) -> Result<String> {
         let channel = self.target.open()?;
-        let dropped = channel.drop_oldest(count)?;
+        let reader = channel.reader(self.reader.name())?;
+        // An owner of release 0.1.0 lists no readers, and drops only for the whole channel.
+        let dropped = match reader.name() == DEFAULT_READER && channel.stats().readers.is_empty() {
+            true => channel.drop_oldest(count)?,
+            false => reader.drop_oldest(count)?,
+        };
         if dropped < count {
-            let stats = channel.stats();
-            note_held(stats.events.saturating_sub(stats.available));
+            note_held(reader.stats().takes_in_flight);
         }
         channel.close()?;
         Ok(format!("dropped {}\n", counted(dropped, "event")))

@@ -7,7 +7,7 @@ use file_channel::StopToken;
 use file_channel::kafka::{self, KafkaSink, KafkaSource, SourceOptions, Topic};
 use file_channel::sink::{self, Driver, DriverOptions};
 
-use super::common::{Isolation, batch_bytes, duration};
+use super::common::{ChosenReader, Isolation, batch_bytes, duration};
 use crate::console;
 use crate::failure::{Failure, Result};
 use crate::signals;
@@ -79,11 +79,14 @@ struct Sink {
     #[command(flatten)]
     connection: Connection,
 
+    #[command(flatten)]
+    reader: ChosenReader,
+
     /// What is promised across failures
     #[arg(long, value_enum, default_value_t)]
     semantic: Semantic,
 
-    /// Names this sink in the cluster; a second with the same id stops the first [default: the channel's id]
+    /// Names this sink in the cluster; a second with the same id stops the first [default: made from the channel's id and the reader]
     #[arg(long)]
     id: Option<String>,
 
@@ -179,14 +182,16 @@ fn supervise(
 
 impl Sink {
     fn run(self) -> Result<()> {
-        let Self { connection, semantic, id, dead_letter } = self;
+        let Self { connection, reader: chosen, semantic, id, dead_letter } = self;
         let (topic, channel) = (connection.topic()?, connection.target.open()?);
-        let id = id.unwrap_or_else(|| channel.id());
+        let reader = channel.reader(chosen.name())?;
+        let id = id.unwrap_or_else(|| chosen.qualify(channel.id()));
         // The marker is kept per id and topic, and so is what the channel remembers of it.
         let name = format!(
             "kafka/{:08x}",
             crc32fast::hash(format!("{id}/{}", connection.topic).as_bytes())
         );
+        let name = chosen.qualify(name);
         super::take::warn_of_prepared(&channel, Some(&name))?;
         let mut options = DriverOptions::new(name).batch_events(connection.batch_events());
         options = options.batch_bytes(batch_bytes(connection.batch)).semantic(match semantic {
@@ -198,7 +203,7 @@ impl Sink {
         let outcome = with_dead_letters(&channel, dead_letter.as_deref(), &stop, |dead_letters| {
             let options =
                 dead_letters.into_iter().fold(options.stop_on(&stop), DriverOptions::dead_letters);
-            let mut driver = Driver::new(&channel, KafkaSink::new(topic, id), options)?;
+            let mut driver = Driver::new(&reader, KafkaSink::new(topic, id), options)?;
             supervise(&stop, |goes_on| match connection.follow {
                 true => driver.run(goes_on),
                 false => driver.drain_up_to(u64::MAX, goes_on),

@@ -10,6 +10,7 @@ mod flume;
 mod kafka;
 mod peek;
 mod put;
+mod reader;
 mod repair;
 mod resolve;
 mod serve;
@@ -31,6 +32,7 @@ pub enum Command {
     Dump(dump::Dump),
     Repair(repair::Repair),
     Drop(drop::Drop),
+    Reader(reader::Reader),
     Resolve(resolve::Resolve),
     Serve(serve::Serve),
     Flume(flume::Flume),
@@ -52,6 +54,7 @@ impl Command {
             Self::Dump(command) => command.run(),
             Self::Repair(command) => command.run(),
             Self::Drop(command) => command.run(),
+            Self::Reader(command) => command.run(),
             Self::Resolve(command) => command.run(),
             Self::Serve(command) => command.run(),
             Self::Flume(command) => command.run(),

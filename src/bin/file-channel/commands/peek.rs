@@ -1,7 +1,7 @@
 use clap::Args;
 use file_channel::inspect;
 
-use super::common::Isolation;
+use super::common::{ChosenReader, Isolation, check_details};
 use crate::failure::Result;
 use crate::format::Format;
 use crate::output::{self, Printer, Written};
@@ -14,6 +14,9 @@ pub struct Peek {
     #[command(flatten)]
     target: Target,
 
+    #[command(flatten)]
+    reader: ChosenReader,
+
     /// Print only the oldest N events
     #[arg(short = 'n', value_name = "N")]
     count: Option<usize>,
@@ -21,6 +24,10 @@ pub struct Peek {
     /// How an event is printed
     #[arg(long, value_enum, default_value_t)]
     format: Format,
+
+    /// With --format jsonl: add each event's id, time and attempts
+    #[arg(long)]
+    details: bool,
 
     /// Whether to print the events of prepared takes and puts too
     #[arg(long, value_enum, default_value_t)]
@@ -36,9 +43,13 @@ Examples:
 
 impl Peek {
     pub fn run(self) -> Result<()> {
-        let events = inspect::peek(&self.target.dir, &self.target.options()?)?
+        check_details(self.details, self.format)?;
+        let mut events = inspect::peek(&self.target.dir, &self.target.options()?)?
             .isolation(self.isolation.into());
-        let mut printer = Printer::new(self.format);
+        if let Some(name) = self.reader.given() {
+            events = events.reader(name)?;
+        }
+        let mut printer = Printer::new(self.format, self.details);
         let mut pending = Vec::new();
         for event in events.take(self.count.unwrap_or(usize::MAX)) {
             match event {

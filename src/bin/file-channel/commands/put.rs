@@ -42,6 +42,10 @@ pub struct Put {
     #[arg(long = "header", value_name = "KEY=VALUE", value_parser = key_and_value)]
     headers: Vec<(String, String)>,
 
+    /// Store the events now, and let no reader have them until this much later, such as 10m
+    #[arg(long, value_name = "TIME", value_parser = delay)]
+    delay: Option<Duration>,
+
     /// After each commit, print how many events this run has stored
     #[arg(long)]
     ack: bool,
@@ -95,6 +99,7 @@ impl Put {
             sources: &sources,
             stop,
             ack: self.ack,
+            delay: self.delay.unwrap_or_default(),
             cursors,
             stored: 0,
             named_limit: false,
@@ -119,6 +124,16 @@ impl Put {
     }
 }
 
+/// The library has the same limit, but would refuse only once the channel had been created.
+fn delay(text: &str) -> Result<Duration, &'static str> {
+    const TEN_YEARS: Duration = Duration::from_secs(3653 * 24 * 3600);
+    match humantime::parse_duration(text) {
+        Ok(Duration::ZERO) => Ok(Duration::ZERO),
+        Ok(delay) if delay > TEN_YEARS => Err("a delay may be at most ten years"),
+        _ => super::common::duration(text),
+    }
+}
+
 fn progress_bar(sources: &[Source]) -> ProgressBar {
     if io::stdin().is_terminal() && sources.iter().any(Source::is_standard_input) {
         // It would be drawn over what is being typed.
@@ -132,6 +147,7 @@ struct Store<'a> {
     sources: &'a [Source],
     stop: StopToken,
     ack: bool,
+    delay: Duration,
     /// What the bookmarks must still be, unless another run is reading the same files.
     cursors: BTreeMap<String, Bytes>,
     stored: u64,
@@ -197,7 +213,7 @@ impl Store<'_> {
             // What needs no wait is still stored after a signal.
             tx.stop_on(&self.stop);
         }
-        tx.put_batch(&batch.events[part.clone()])?;
+        tx.put_delayed(&batch.events[part.clone()], self.delay)?;
         let Some(origin) = &batch.origin else { return tx.commit().map(drop) };
         let before = self.cursors.get(&origin.identity);
         tx.expect_cursor(&origin.identity, before.map(|value| &value[..]))?;

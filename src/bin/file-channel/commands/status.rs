@@ -6,7 +6,9 @@ use std::path::Path;
 
 use bytesize::ByteSize;
 use clap::Args;
-use file_channel::{FileHolder, FileStats, Health, Stats, inspect, remote};
+use file_channel::{
+    DEFAULT_READER, FileHolder, FileStats, Health, ReaderStats, Stats, inspect, remote,
+};
 use serde_json::{Map, Value, json};
 
 use crate::console::{age, counted, excerpt, whole_seconds};
@@ -45,7 +47,13 @@ impl Status {
         let mut status = inspect::status(dir, &self.target.options()?)?;
         let live = status.in_use.then(|| remote::owner_stats(dir)).flatten();
         let counters = live.as_ref().map_or_else(Vec::new, counters);
-        status.stats = live.filter(|live| live.file.is_some()).unwrap_or(status.stats);
+        if let Some(live) = live.filter(|live| live.file.is_some()) {
+            let stored = std::mem::replace(&mut status.stats, live);
+            // An owner of release 0.1.0 lists none.
+            if status.stats.readers.is_empty() {
+                status.stats.readers = stored.readers;
+            }
+        }
         let files = status.stats.file.take().unwrap_or_default();
         let report = if self.json {
             printable::escape(&format!("{:#}\n", as_json(&status, &files, &counters)), &['\n'])
@@ -93,6 +101,7 @@ fn holder_names(holder: &FileHolder) -> (&'static str, String) {
         FileHolder::OpenTake => ("open_take", "a take that is still open".into()),
         FileHolder::OpenPut => ("open_put", "a put that is still open".into()),
         FileHolder::Prepared(xid) => ("prepared", format!("the prepared transaction {xid:?}")),
+        FileHolder::Retention => ("retention", "events that are retained for a seek".into()),
         FileHolder::Writer => ("writer", "the log, which is written there".into()),
         other => ("other", format!("{other:?}")),
     }
@@ -118,6 +127,16 @@ fn as_table(dir: &Path, status: &inspect::Status, files: &FileStats) -> String {
     if let Some(age) = files.oldest_event_age {
         row("oldest event", format!("{} old", whole_seconds(age)));
     }
+    if stats.retained > 0 {
+        row("retained", format!("{}, for a seek", counted(stats.retained, "event")));
+    }
+    // The rows above say all there is to say of a lone default reader that defers nothing.
+    if stats.readers.iter().any(|(name, reader)| name != DEFAULT_READER || reader.deferred > 0) {
+        let slowest = slowest_reader(stats);
+        for (name, reader) in &stats.readers {
+            row("reader", describe_reader(name, reader, slowest == Some(name)));
+        }
+    }
     let data_files = counted(files.data_files, "data file");
     row("on disk", format!("{}, with {data_files}", ByteSize(files.disk_bytes)));
     if let Some((file, holder)) = &files.oldest_file {
@@ -125,6 +144,7 @@ fn as_table(dir: &Path, status: &inspect::Status, files: &FileStats) -> String {
     }
     for (label, count, cause) in [
         ("dropped", totals.dropped, "by drop-oldest or an operator"),
+        ("expired", totals.expired, "older than max-age"),
         ("skipped", totals.skipped, "as damaged"),
         ("repaired", totals.repaired, "removed as damaged"),
     ] {
@@ -158,6 +178,26 @@ fn as_table(dir: &Path, status: &inspect::Status, files: &FileStats) -> String {
     table
 }
 
+/// The reader that is furthest behind, if there are several and any is behind.
+fn slowest_reader(stats: &Stats) -> Option<&str> {
+    let behind = stats.readers.iter().filter(|(_, it)| it.events > 0 && stats.readers.len() > 1);
+    behind.rev().max_by_key(|(_, reader)| reader.events).map(|(name, _)| name.as_str())
+}
+
+fn describe_reader(name: &str, reader: &ReaderStats, is_slowest: bool) -> String {
+    let events = counted(reader.events, "event");
+    let mut text = format!("{name:?}: {events}, {} available", reader.available);
+    for (count, what) in [(reader.deferred, "deferred"), (reader.dropped, "dropped")] {
+        if count > 0 {
+            text += &format!(", {count} {what}");
+        }
+    }
+    if let Some(age) = reader.oldest_event_age {
+        text += &format!(", the oldest {} old", whole_seconds(age));
+    }
+    text + if is_slowest { " (furthest behind)" } else { "" }
+}
+
 fn as_json(status: &inspect::Status, files: &FileStats, counters: &[Counter]) -> Value {
     let stats = &status.stats;
     let oldest_file = files.oldest_file.as_ref().map(|(file, holder)| {
@@ -182,6 +222,16 @@ fn as_json(status: &inspect::Status, files: &FileStats, counters: &[Counter]) ->
             "events": damage.events.as_ref().map(|ids| ids.end - ids.start),
         })
     });
+    let readers = stats.readers.iter().map(|(name, reader)| {
+        let figures = json!({
+            "events": reader.events,
+            "available": reader.available,
+            "deferred": reader.deferred,
+            "dropped": reader.dropped,
+            "oldest_event_age_seconds": reader.oldest_event_age.map(|age| age.as_secs_f64()),
+        });
+        (name.clone(), figures)
+    });
     let counters: Map<_, _> =
         counters.iter().map(|(name, _, value)| (name.to_string(), value.clone())).collect();
     json!({
@@ -200,10 +250,14 @@ fn as_json(status: &inspect::Status, files: &FileStats, counters: &[Counter]) ->
         "dropped": files.totals.dropped,
         "skipped": files.totals.skipped,
         "repaired": files.totals.repaired,
+        "expired": files.totals.expired,
+        "retained": stats.retained,
+        "readers": readers.collect::<Map<_, _>>(),
+        "slowest_reader": slowest_reader(stats),
         "prepared": prepared.collect::<Vec<_>>(),
         "active_key": status.active_key,
-    "needed_keys": status.needed_keys,
-    "cursors": cursors.chain(encrypted).collect::<Map<_, _>>(),
+        "needed_keys": status.needed_keys,
+        "cursors": cursors.chain(encrypted).collect::<Map<_, _>>(),
         "damage": damage.collect::<Vec<_>>(),
         "torn_tail": status.torn_tail.as_ref().map(ToString::to_string),
         "counters": Some(counters).filter(|counters| !counters.is_empty()),
@@ -233,8 +287,8 @@ fn as_metrics(
     out.add("disk_bytes", "Bytes in data, spare and reserve files.", files.disk_bytes);
     out.add("data_files", "Data files.", files.data_files);
     if let Some((_, holder)) = &files.oldest_file {
-        let labels = [label("held_by", holder_names(holder).0)];
-        out.add_labelled("oldest_file_info", "What holds the oldest data file.", &labels, 1);
+        let labels = vec![label("held_by", holder_names(holder).0)];
+        out.add_samples("oldest_file_info", "What holds the oldest data file.", [(labels, 1)]);
     }
     out.add("prepared_transactions", "Undecided transactions.", status.prepared.len());
     if let Some(since) = status.prepared.iter().map(|tx| tx.since).min() {
@@ -247,9 +301,30 @@ fn as_metrics(
     out.add("dropped_events_total", "Dropped by drop-oldest or an operator.", totals.dropped);
     out.add("skipped_events_total", "Damaged events skipped.", totals.skipped);
     out.add("repaired_events_total", "Damaged events removed by repairs.", totals.repaired);
+    out.add("expired_events_total", "Events removed as older than max-age.", totals.expired);
+    out.add("retained_events", "Finished events that are kept for a seek.", stats.retained);
+    for (name, help, figure) in READER_METRICS {
+        let samples = stats
+            .readers
+            .iter()
+            .filter_map(|(reader, stats)| Some((vec![label("reader", reader)], figure(stats)?)));
+        out.add_samples(name, help, samples);
+    }
     counters.iter().for_each(|(name, help, value)| out.add(name, help, value));
     out.text
 }
+
+type ReaderFigure = fn(&ReaderStats) -> Option<f64>;
+
+const READER_METRICS: [(&str, &str, ReaderFigure); 5] = [
+    ("reader_events", "Events that the reader has not finished.", |it| Some(it.events as f64)),
+    ("reader_available_events", "Those that a take could have.", |it| Some(it.available as f64)),
+    ("reader_deferred_events", "Those that are delayed or retried.", |it| Some(it.deferred as f64)),
+    ("reader_dropped_events_total", "Lost to a drop or to damage.", |it| Some(it.dropped as f64)),
+    ("reader_oldest_event_age_seconds", "Age of its oldest event.", |it| {
+        it.oldest_event_age.map(|age| age.as_secs_f64())
+    }),
+];
 
 struct Metrics {
     text: String,
@@ -259,15 +334,23 @@ struct Metrics {
 
 impl Metrics {
     fn add(&mut self, name: &str, help: &str, value: impl Display) {
-        self.add_labelled(name, help, &[], value);
+        self.add_samples(name, help, [(Vec::new(), value)]);
     }
 
-    fn add_labelled(&mut self, name: &str, help: &str, labels: &[String], value: impl Display) {
+    /// Each sample has its further labels, and its value.
+    fn add_samples(
+        &mut self,
+        name: &str,
+        help: &str,
+        samples: impl IntoIterator<Item = (Vec<String>, impl Display)>,
+    ) {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
         let name = format!("file_channel_{name}");
-        let labels = labels.iter().fold(self.channel.clone(), |all, label| all + "," + label);
         self.text += &format!("# HELP {name} {help}\n# TYPE {name} {kind}\n");
-        self.text += &format!("{name}{{{labels}}} {value}\n");
+        for (labels, value) in samples {
+            let labels = labels.iter().fold(self.channel.clone(), |all, label| all + "," + label);
+            self.text += &format!("{name}{{{labels}}} {value}\n");
+        }
     }
 }
 

@@ -7,20 +7,21 @@ use crate::format::{self, Format};
 
 pub struct Printer {
     format: Format,
+    has_details: bool,
     warned_of_separator: bool,
     warned_of_headers: bool,
 }
 
 impl Printer {
-    pub fn new(format: Format) -> Self {
-        Self { format, warned_of_separator: false, warned_of_headers: false }
+    pub fn new(format: Format, has_details: bool) -> Self {
+        Self { format, has_details, warned_of_separator: false, warned_of_headers: false }
     }
 
     pub fn append(&mut self, events: &[Event], out: &mut Vec<u8>) {
         let (start, separator) = (out.len(), self.format.separator());
         for event in events {
             match self.format {
-                Format::Jsonl => format::write_json(event, out),
+                Format::Jsonl => format::write_json(event, self.has_details, out),
                 _ => out.extend_from_slice(event.body()),
             }
             out.push(separator);

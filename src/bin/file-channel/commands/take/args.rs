@@ -1,14 +1,17 @@
 //! The arguments of `take`.
 
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU16, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
+use file_channel::FileOptions;
 use file_channel::remote::SharedChannel;
 
-use crate::commands::common::duration;
+use crate::commands::common::{ChosenReader, duration};
+use crate::failure::{Failure, Result};
 use crate::format::Format;
+use crate::output::Printer;
 use crate::target::Target;
 
 /// Print events and remove them, until the channel is empty
@@ -17,6 +20,9 @@ use crate::target::Target;
 pub struct Take {
     #[command(flatten)]
     pub(super) target: Target,
+
+    #[command(flatten)]
+    pub(super) reader: ChosenReader,
 
     /// Stop after N events
     #[arg(short = 'n', value_name = "N")]
@@ -38,6 +44,14 @@ pub struct Take {
     #[arg(long, value_name = "CMD", group = "destination", value_parser = command)]
     pub(super) exec: Option<String>,
 
+    /// Run CMD once for each event: exit 0 acknowledges, 65 rejects, any other retries it later
+    #[arg(long, requires = "exec", conflicts_with = "batch")]
+    pub(super) each: bool,
+
+    /// With --each: run up to N commands at a time [default: 1]
+    #[arg(long, value_name = "N", requires = "each", value_parser = jobs)]
+    pub(super) jobs: Option<NonZeroU16>,
+
     /// Count a command that runs longer than this, such as 30s, as failed
     #[arg(long, value_name = "TIME", requires = "exec", value_parser = duration)]
     pub(super) exec_timeout: Option<Duration>,
@@ -49,6 +63,10 @@ pub struct Take {
     /// How an event is printed
     #[arg(long, value_enum, default_value_t)]
     pub(super) format: Format,
+
+    /// With --format jsonl: add each event's id, time and attempts
+    #[arg(long)]
+    pub(super) details: bool,
 
     /// Take up to N events in a transaction [default: transaction-capacity]
     #[arg(long, value_name = "N")]
@@ -64,12 +82,34 @@ Examples:
   file-channel take spool --follow --output all.log
   file-channel take spool --follow --to-dir archive
   file-channel take spool --follow --exec 'curl -sSf --data-binary @- localhost:8080'
+  file-channel take spool --exec ./send-mail --each --jobs 4 --set max-attempts=5
   file-channel take spool --format jsonl | file-channel put other --format jsonl";
 
 impl Take {
+    /// Under `--each` the channel moves its own dead letters, so `--dead-letter` is its setting.
+    pub(super) fn options(&self) -> Result<FileOptions> {
+        let options = self.target.options()?;
+        let Some(dir) = self.dead_letter.as_ref().filter(|_| self.each) else { return Ok(options) };
+        let dir =
+            std::path::absolute(dir).map_err(|cause| Failure::io("find", dir.display(), cause))?;
+        Ok(options.dead_letter(dir))
+    }
+
+    pub(super) fn printer(&self) -> Printer {
+        Printer::new(self.format, self.details)
+    }
+
     pub(super) fn batch_events(&self, channel: &SharedChannel) -> usize {
         self.batch.map_or(usize::MAX, NonZeroUsize::get).min(channel.transaction_capacity())
     }
+}
+
+/// Each job may need a connection to the channel's owner, which has 512.
+fn jobs(text: &str) -> Result<NonZeroU16, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|jobs: &NonZeroU16| jobs.get() <= 256)
+        .ok_or("give a number from 1 to 256")
 }
 
 /// `sh -c ''` exits 0, so an unset variable in `--exec "$SHIP"` would discard every event.

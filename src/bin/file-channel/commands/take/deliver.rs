@@ -6,14 +6,14 @@ use std::time::Duration;
 
 use file_channel::remote::SharedChannel;
 use file_channel::sink::{DirectorySink, Driver, DriverOptions, Semantic, TwoPhaseCommitSink};
-use file_channel::{Error, StopToken};
+use file_channel::{Error, Reader, StopToken};
 
 use super::args::Take;
 use super::notes::{after_taking, warn_of_prepared};
 use crate::commands::common::batch_bytes;
 use crate::console;
 use crate::failure::{Failure, Result};
-use crate::output::{ExecSink, Printer};
+use crate::output::{ExecSink, ShellCommand};
 use crate::signals;
 use crate::target::with_dead_letters;
 
@@ -23,6 +23,7 @@ const FILE_LINGER: Duration = Duration::from_millis(500);
 pub(super) fn run_command(
     args: &Take,
     channel: &SharedChannel,
+    reader: &Reader,
     command: &str,
     stop: &StopToken,
 ) -> Result<()> {
@@ -32,18 +33,18 @@ pub(super) fn run_command(
         // the names, and may have given this run's to another.
         let (mut number, mut done) = (1, 0);
         loop {
-            let (command, printer) = (command.to_owned(), Printer::new(args.format));
-            let sink = ExecSink::new(command, args.exec_timeout, stop.clone(), printer);
+            let command = ShellCommand::new(command.to_owned(), args.exec_timeout, stop.clone());
+            let sink = ExecSink::new(command, args.printer());
             let options = driver_options(args, channel, format!("exec-{number}")).stop_on(stop);
             let options = dead_letters.into_iter().fold(options, DriverOptions::dead_letters);
-            let driver = match Driver::new(channel, sink, options.semantic(Semantic::AtLeastOnce)) {
+            let driver = match Driver::new(reader, sink, options.semantic(Semantic::AtLeastOnce)) {
                 Err(Error::NameInUse { .. }) => {
                     number += 1;
                     continue;
                 }
                 driver => driver?,
             };
-            match deliver(args, channel, driver, stop, &mut done) {
+            match deliver(args, reader, driver, stop, &mut done) {
                 Err(Error::NameInUse { .. }) => number = 1,
                 outcome => return explain(outcome).map_err(after_taking(done)),
             }
@@ -54,6 +55,7 @@ pub(super) fn run_command(
 pub(super) fn fill_directory(
     args: &Take,
     channel: &SharedChannel,
+    reader: &Reader,
     out: &Path,
     stop: &StopToken,
 ) -> Result<()> {
@@ -62,16 +64,16 @@ pub(super) fn fill_directory(
     if fs::canonicalize(channel.dir()).is_ok_and(|dir| dir == out) {
         return Err(Failure::bad_input("--to-dir needs a directory other than the channel's own"));
     }
-    let name = driver_name(&out);
+    let name = args.reader.qualify(driver_name(&out));
     warn_of_prepared(channel, Some(&name))?;
-    let mut printer = Printer::new(args.format);
+    let mut printer = args.printer();
     let sink = DirectorySink::new(out, args.format.extension(), move |events, file| {
         printer.append(events, file)
     });
     let linger = if args.follow { FILE_LINGER } else { Duration::ZERO };
     let options = driver_options(args, channel, name).linger(linger).stop_on(stop);
     let mut done = 0;
-    let outcome = deliver(args, channel, Driver::new(channel, sink, options)?, stop, &mut done);
+    let outcome = deliver(args, reader, Driver::new(reader, sink, options)?, stop, &mut done);
     explain(outcome).map_err(after_taking(done))
 }
 
@@ -83,13 +85,13 @@ fn driver_options(args: &Take, channel: &SharedChannel, name: String) -> DriverO
 /// Goes on from `done` events, and counts there.
 fn deliver(
     args: &Take,
-    channel: &SharedChannel,
+    reader: &Reader,
     mut driver: Driver<impl TwoPhaseCommitSink>,
     stop: &StopToken,
     done: &mut u64,
 ) -> Result<u64, Error> {
     let (before, wanted) = (*done, args.count.unwrap_or(u64::MAX).saturating_sub(*done));
-    let backlog = channel.stats().events.min(wanted);
+    let backlog = reader.stats().events.min(wanted);
     let progress = match args.exec {
         // The command is likely to print to the same terminal.
         Some(_) => indicatif::ProgressBar::hidden(),

@@ -1,6 +1,8 @@
 mod args;
 mod deliver;
+mod each;
 mod notes;
+mod own_files;
 mod print;
 
 use std::path::Path;
@@ -10,6 +12,7 @@ use std::{fs, thread};
 use file_channel::Backoff;
 use file_channel::remote::SharedChannel;
 
+use super::common::check_details;
 use crate::failure::Result;
 use crate::{console, signals, target};
 pub use args::Take;
@@ -17,14 +20,26 @@ pub use args::Take;
 pub use notes::warn_of_prepared;
 
 pub fn run(args: &Take) -> Result<()> {
+    check_details(args.details, args.format)?;
     let stop = signals::stop_token()?;
     let channel = signals::exit_on_signals_during(|| {
-        if args.follow { open_when_created(args) } else { args.target.open() }
+        if args.follow {
+            open_when_created(args)
+        } else {
+            target::join(&args.target.dir, &args.options()?)
+        }
     })?;
-    let take = || match (&args.exec, &args.to_dir) {
-        (Some(command), _) => deliver::run_command(args, &channel, command, &stop),
-        (_, Some(out)) => deliver::fill_directory(args, &channel, out, &stop),
-        (None, None) => print::print(args, &channel, &stop),
+    let take = || {
+        let reader = channel.reader(args.reader.name())?;
+        match (&args.exec, &args.to_dir) {
+            (Some(command), _) if args.each => {
+                notes::warn_of_prepared(&channel, None)?;
+                each::run(args, &reader, command, &stop)
+            }
+            (Some(command), _) => deliver::run_command(args, &channel, &reader, command, &stop),
+            (_, Some(out)) => deliver::fill_directory(args, &channel, &reader, out, &stop),
+            (None, None) => print::print(args, &channel, &reader, &stop),
+        }
     };
     let outcome =
         if args.follow { target::until_deleted(channel.dir(), &stop, take) } else { take() };
@@ -32,7 +47,7 @@ pub fn run(args: &Take) -> Result<()> {
 }
 
 fn open_when_created(args: &Take) -> Result<SharedChannel> {
-    let (options, dir) = (args.target.options()?, &args.target.dir);
+    let (options, dir) = (args.options()?, &args.target.dir);
     if is_vacant(dir) {
         console::note(format_args!("waiting for a channel at {}", dir.display()));
     }

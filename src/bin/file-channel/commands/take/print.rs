@@ -7,19 +7,26 @@ use std::thread;
 use std::time::Duration;
 
 use file_channel::remote::SharedChannel;
-use file_channel::{Error, StopToken, Transaction};
+use file_channel::{Error, Reader, StopToken};
 use indicatif::ProgressBar;
 use parking_lot::Mutex;
 
 use super::args::Take;
 use super::notes::{after_taking, warn_of_prepared};
+use super::own_files;
 use crate::commands::common::batch_bytes;
 use crate::console::{self, counted};
 use crate::failure::{Exit, Failure, Result};
 use crate::output::{Destination, Printer, Written};
 use crate::signals::{self, GRACE};
 
-pub(super) fn print(args: &Take, channel: &SharedChannel, signal: &StopToken) -> Result<()> {
+pub(super) fn print(
+    args: &Take,
+    channel: &SharedChannel,
+    reader: &Reader,
+    signal: &StopToken,
+) -> Result<()> {
+    own_files::refuse(channel, args.output.as_deref())?;
     let open = || Destination::open(args.output.as_deref(), args.format.separator());
     let destination = signals::exit_on_signals_during(open)?;
     // Taking ends at a signal, when the reader leaves, and when either thread has finished.
@@ -27,7 +34,7 @@ pub(super) fn print(args: &Take, channel: &SharedChannel, signal: &StopToken) ->
     destination.stop_when_reader_leaves(stop.clone())?;
     warn_of_prepared(channel, None)?;
     let to_regular_file = destination.is_regular_file();
-    let backlog = channel.stats().available.min(args.count.unwrap_or(u64::MAX));
+    let backlog = reader.stats().available.min(args.count.unwrap_or(u64::MAX));
     let progress = match to_regular_file {
         true => console::events_bar(if args.follow { args.count } else { Some(backlog) }),
         // Whatever reads a pipe is likely to print to the same terminal.
@@ -35,6 +42,7 @@ pub(super) fn print(args: &Take, channel: &SharedChannel, signal: &StopToken) ->
     };
     let drain = Drain {
         channel: channel.clone(),
+        reader: reader.clone(),
         bounds: file_channel::Take::events(args.batch_events(channel))
             .bytes(batch_bytes(args.batch))
             .wait(if args.follow { Duration::MAX } else { Duration::ZERO }),
@@ -42,7 +50,7 @@ pub(super) fn print(args: &Take, channel: &SharedChannel, signal: &StopToken) ->
         progress: progress.clone(),
         intake: Mutex::new(Intake {
             wanted: args.count.unwrap_or(u64::MAX),
-            printer: Printer::new(args.format),
+            printer: args.printer(),
         }),
         destination: Mutex::new(Some(destination)),
     };
@@ -58,6 +66,7 @@ pub(super) fn print(args: &Take, channel: &SharedChannel, signal: &StopToken) ->
 /// other, and keeps it until its commit, so only one is ever handed over but not yet removed.
 struct Drain {
     channel: SharedChannel,
+    reader: Reader,
     bounds: file_channel::Take,
     stop: StopToken,
     progress: ProgressBar,
@@ -122,7 +131,7 @@ impl Drain {
             }
             let mut bounds = self.bounds;
             bounds.max_events = intake.wanted.min(bounds.max_events as u64) as usize;
-            let mut tx = self.channel.begin()?;
+            let mut tx = self.reader.begin()?;
             tx.stop_on(&self.stop);
             let events = tx.take_batch(bounds).inspect_err(|_| intake.wanted = 0)?;
             let count = events.len() as u64;

@@ -1,0 +1,151 @@
+//! `take --exec CMD --each`, which settles every event by itself.
+
+use std::num::NonZeroU16;
+use std::sync::mpsc;
+use std::thread;
+use std::time::Duration;
+
+use file_channel::{Delivery, Error, Reader, StopToken};
+
+use super::args::Take;
+use super::notes::after_taking;
+use crate::console::{self, counted};
+use crate::failure::{Exit, Failure, Result};
+use crate::output::{REJECTED, ShellCommand};
+use crate::signals;
+
+/// Without `--follow`, how often a free place looks for events while other commands still run.
+const IDLE_CHECK: Duration = Duration::from_millis(100);
+
+/// What became of one event.
+#[derive(Clone, Copy)]
+enum Fate {
+    Acknowledged,
+    Rejected,
+    /// It comes again, unless that was its last attempt.
+    Unfinished,
+}
+
+#[derive(Default)]
+struct Tally {
+    running: usize,
+    acknowledged: u64,
+    rejected: u64,
+    failure: Option<Failure>,
+}
+
+impl Tally {
+    fn count(&mut self, outcome: Result<Fate>) {
+        self.running -= 1;
+        match outcome {
+            Ok(Fate::Acknowledged) => self.acknowledged += 1,
+            Ok(Fate::Rejected) => self.rejected += 1,
+            Ok(Fate::Unfinished) => {}
+            Err(failure) => drop(self.failure.get_or_insert(failure)),
+        }
+    }
+}
+
+pub(super) fn run(args: &Take, reader: &Reader, command: &str, signal: &StopToken) -> Result<()> {
+    let command = ShellCommand::new(command.to_owned(), args.exec_timeout, signal.clone());
+    let jobs = usize::from(args.jobs.map_or(1, NonZeroU16::get));
+    let take = file_channel::Take::events(1);
+    let take = if args.follow { take.wait(Duration::MAX) } else { take };
+    // Receiving ends at a signal or a failure. Only a signal hurries the commands that are running.
+    let stop = StopToken::new();
+    let to_stop = stop.clone();
+    let _on_signal = signal.on_stop(move || to_stop.stop());
+
+    let (mut tally, mut printer) = (Tally::default(), args.printer());
+    let mut wanted = args.count.unwrap_or(u64::MAX);
+    let (report, reports) = mpsc::channel();
+    let received = thread::scope(|scope| {
+        loop {
+            if tally.running == jobs {
+                reports.recv().into_iter().for_each(|outcome| tally.count(outcome));
+            }
+            reports.try_iter().for_each(|outcome| tally.count(outcome));
+            if wanted == 0 || stop.is_stopped() || signals::stop_requested() {
+                return Ok(());
+            }
+            let Some(delivery) = reader.receive_until(take, &stop)?.pop() else {
+                if tally.running == 0 {
+                    return Ok(());
+                }
+                reports.recv_timeout(IDLE_CHECK).into_iter().for_each(|it| tally.count(it));
+                continue;
+            };
+            let mut input = Vec::new();
+            printer.append(std::slice::from_ref(delivery.event()), &mut input);
+            let (command, stop, report) = (&command, &stop, report.clone());
+            let work = move || {
+                let handle = std::panic::AssertUnwindSafe(|| handle(command, delivery, &input));
+                let ended = |_| Err(Failure::new(Exit::Other, "a job ended unexpectedly"));
+                let outcome = std::panic::catch_unwind(handle).unwrap_or_else(ended);
+                let _ = report.send(outcome.inspect_err(|_| stop.stop()));
+            };
+            let spawned = thread::Builder::new().spawn_scoped(scope, work);
+            spawned.map_err(|cause| Failure::io("start", "a thread", cause))?;
+            (tally.running, wanted) = (tally.running + 1, wanted - 1);
+        }
+    });
+    reports.try_iter().for_each(|outcome| tally.count(outcome));
+    let outcome = tally.failure.map_or(received, Err);
+    outcome.map_err(after_taking(tally.acknowledged + tally.rejected))?;
+
+    let waiting = reader.stats().readers.get(reader.name()).map_or(0, |own| own.deferred);
+    if waiting > 0 && !args.follow {
+        let verb = if waiting == 1 { "waits" } else { "wait" };
+        let events = counted(waiting, "event");
+        console::note(format_args!("{events} {verb} for a later run, or for --follow"));
+    }
+    Ok(())
+}
+
+/// Runs the command on one event, and settles that.
+fn handle(command: &ShellCommand, delivery: Delivery, input: &[u8]) -> Result<Fate> {
+    let (id, attempt) = (delivery.event().id().unwrap_or_default(), delivery.attempt());
+    let variables =
+        [("FILE_CHANNEL_EVENT_ID", id.to_string()), ("FILE_CHANNEL_ATTEMPT", attempt.to_string())];
+    let running = match command.start(input, &variables) {
+        Ok(running) => running,
+        Err(cause) => {
+            // That is no fault of the event's, and every other would fare the same.
+            let _ = delivery.release();
+            return Err(Failure::io("start", "the command", cause));
+        }
+    };
+    let (fate, settled) = match running.finish().map(|ended| ended.status) {
+        Ok(status) if status.success() => (Fate::Acknowledged, delivery.ack()),
+        Ok(status) if status.code() == Some(REJECTED) => {
+            let reason = format!("the command exited {REJECTED}");
+            console::warn(format_args!("event {id} goes to the dead letters: {reason}"));
+            (Fate::Rejected, delivery.reject(reason))
+        }
+        // The signal has most likely ended the command too.
+        _ if command.is_stopping() => (Fate::Unfinished, delivery.release()),
+        ended => {
+            let how = match ended {
+                Ok(status) => format!("the command ended with {status}"),
+                Err(cause) => cause.to_string(),
+            };
+            console::warn(format_args!("attempt {attempt} at event {id} failed: {how}"));
+            (Fate::Unfinished, delivery.retry())
+        }
+    };
+    let problem = match settled {
+        Ok(()) => return Ok(fate),
+        Err(Error::LeaseExpired { .. }) => {
+            "its command outlasted the lease, which counts as a failed attempt: set a longer `lease`"
+        }
+        Err(Error::Disconnected { .. }) => {
+            "the channel's owner was killed or reopened it, so it comes again"
+        }
+        Err(Error::CommitUnknown { cause }) if matches!(*cause, Error::Disconnected { .. }) => {
+            "the channel's owner was killed, so it may come again"
+        }
+        Err(error) => return Err(error.into()),
+    };
+    console::warn(format_args!("event {id} could not be settled: {problem}"));
+    Ok(Fate::Unfinished)
+}
