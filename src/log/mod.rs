@@ -94,7 +94,7 @@ impl Log {
     /// Closes this log and opens the next. The directory stays locked in between, so no other process
     /// can take it, and it is the same directory even if it has been renamed.
     pub fn reopen(&self, plan: &OpenPlan) -> Result<(Arc<Self>, Recovery)> {
-        // Whatever closing a failed log has to say, recovery is the answer to it.
+        // An error from closing is ignored: the recovery that follows deals with what it left.
         let (_, lock) = self.shut_down(true);
         let Some(lock) = lock else { return Self::open(plan) };
         let plan = OpenPlan { disk: self.plan.disk.clone(), ..plan.clone() };
@@ -120,7 +120,7 @@ impl Log {
         Ok(Arc::new(log))
     }
 
-    /// Builds the parts, from right to left.
+    /// Builds the parts, each after those that it uses.
     fn assemble(plan: &OpenPlan, recovered: Recovered) -> Result<Self> {
         let Recovered { replayed, packer, clock, space, locks, can_continue, must_roll, .. } =
             recovered;
@@ -161,7 +161,8 @@ impl Log {
         let committer = Arc::new(Committer::new(&maintenance, &appender, &ledger));
         let takers =
             Arc::new(Takers::new(state, &clock, &settings, &packer, files, &committer, &ledger));
-        let dispatcher = Arc::new(Dispatcher::new(&clock, &settings, &takers, &committer, &ledger));
+        let dispatcher =
+            Arc::new(Dispatcher::new(&clock, &settings, &takers, &committer, &segments, &ledger));
         let sweeper = Sweeper::new(
             &clock,
             &settings,

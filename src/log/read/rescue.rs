@@ -6,7 +6,7 @@
 //!
 //! Nothing is written. Every reader comes to the same result, from the file alone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -51,7 +51,10 @@ struct Walk {
     /// The events of streamed and prepared transactions that have not been decided.
     undecided: BTreeMap<TxId, u64>,
     is_encrypted: bool,
+    /// Some frame in these files was compressed, so a damaged one may have been.
     is_packing: bool,
+    /// Earlier damage may have hidden a prepare, whose events a later commit only lists.
+    has_passed_damage: bool,
 }
 
 impl Rescuer {
@@ -74,8 +77,8 @@ impl Rescuer {
         let Some((bytes, survivors)) = self.survivors(&mut scanner, &stretch)? else {
             return Ok(None);
         };
-        let Some(end_id) = self.next_id_at(&mut scanner, stretch.end)? else { return Ok(None) };
         self.walk_to(&mut scanner, stretch.end)?;
+        let Some(end_id) = self.next_id_after(&mut scanner, &stretch)? else { return Ok(None) };
         let walk = &self.walk;
         let Some(given) = walk.next_id.and_then(|first| end_id.checked_sub(first)) else {
             return Ok(None);
@@ -84,12 +87,16 @@ impl Rescuer {
         let given = given % ID_SKIP;
         // Events that are packed, or that a commit only lists, may take up no room here.
         let listed = walk.undecided.values().fold(0, |sum: u64, count| sum.saturating_add(*count));
-        let stored = if has_extents || walk.is_packing { 0 } else { given.saturating_sub(listed) };
+        let may_take_no_room = has_extents || walk.is_packing || walk.has_passed_damage;
+        let stored = if may_take_no_room { 0 } else { given.saturating_sub(listed) };
         let start = stretch.end.offset - bytes.len() as u64;
         let damaged_len = walk.damaged_len + start.saturating_sub(walk.at.offset);
         let is_certain = !walk.is_encrypted
             && survivors.count <= given
-            && damaged_len < 2 * HEADER_LEN + stored * MIN_STORED_LEN;
+            && damaged_len < 2 * HEADER_LEN + stored * MIN_STORED_LEN
+            // If the missing events cannot have lain here, then `stored` is wrong: the damage hides
+            // that they were packed or listed.
+            && stored.saturating_sub(survivors.count) * MIN_STORED_LEN <= damaged_len;
         Ok(is_certain.then(|| rescued(bytes, &survivors, stretch.end, end_id - given..end_id)))
     }
 
@@ -134,16 +141,35 @@ impl Rescuer {
         Ok((!is_stale).then(|| (bytes.slice(survivors.start..), survivors)))
     }
 
-    /// The id that was next when the log ended at `at`.
-    fn next_id_at(&self, scanner: &mut Scanner, mut at: Position) -> Result<Option<u64>> {
+    /// The id that was next at the end of `stretch`, to which the walk has come. `None` also if the
+    /// frames up to the one that tells show that a streamed or prepared frame may lie in `stretch`.
+    fn next_id_after(
+        &self,
+        scanner: &mut Scanner,
+        stretch: &Range<Position>,
+    ) -> Result<Option<u64>> {
+        let (mut at, mut known) =
+            (stretch.end, BTreeSet::from_iter(self.walk.undecided.keys().copied()));
         let len = self.files.current_len(at.file)?.unwrap_or(0);
+        let mut next_id = None;
+        // The verdict on an undecided frame may come long after it, so the rest of the file is read,
+        // except where earlier damage rules out all but the surest rescue anyway.
         loop {
-            if let Some((_, next_id)) = self.log_end.filter(|(end, _)| *end == at) {
-                return Ok(Some(next_id));
+            if let Some((_, last)) = self.log_end.filter(|(end, _)| *end == at) {
+                return Ok(next_id.or(Some(last)));
             }
-            let Some(frame) = scanner.frame(at, len)? else { return Ok(None) };
-            if let Some(next_id) = frame.records.next_id_before() {
-                return Ok(Some(next_id));
+            let Some(frame) = scanner.frame(at, len)? else { return Ok(next_id) };
+            match frame.records.verdict {
+                Verdict::Pending { tx } | Verdict::Prepare { tx, .. } => _ = known.insert(tx),
+                Verdict::Rollback { tx } if !known.contains(&tx) => return Ok(None),
+                _ => {}
+            }
+            if frame.records.extents().iter().any(|extent| stretch.contains(&extent.position)) {
+                return Ok(None);
+            }
+            next_id = next_id.or(frame.records.next_id_before());
+            if next_id.is_some() && self.walk.has_passed_damage {
+                return Ok(next_id);
             }
             at = frame.header.end();
         }
@@ -168,7 +194,7 @@ impl Rescuer {
         (walk.at, walk.next_id, walk.damaged_len) = (Position { file, offset: 0 }, None, 0);
         if let Some(state) = self.files.read_start(file, false)?.state {
             (walk.at, walk.next_id) = (state.position, Some(state.next_id));
-            (walk.is_encrypted, walk.is_packing) = (state.key.is_some(), false);
+            walk.is_encrypted = state.key.is_some();
             walk.undecided.extend(state.prepared.iter().map(|held| (held.tx, held.puts())));
         }
         Ok(())
@@ -185,7 +211,7 @@ impl Walk {
             } else {
                 let Some(next) = scanner.next_after(self.at, limit)? else { break };
                 self.damaged_len += next.offset - self.at.offset;
-                self.at = next;
+                (self.at, self.has_passed_damage) = (next, true);
             }
         }
         Ok(())
@@ -193,7 +219,7 @@ impl Walk {
 
     fn pass(&mut self, records: &Records) {
         if let Some(put) = records.put {
-            self.is_packing = !matches!(put.packing, Packing::Plain { .. });
+            self.is_packing |= !matches!(put.packing, Packing::Plain { .. });
         }
         self.is_encrypted |= records.key().is_some();
         match records.verdict {
