@@ -4,12 +4,14 @@
 mod bad_input;
 mod crashes;
 mod damage;
+mod each;
 mod exec_input;
 mod formats;
 mod limits;
 mod messages;
 mod operating;
 mod put;
+mod readers;
 mod resume;
 mod sharing;
 mod sinks;

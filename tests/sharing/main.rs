@@ -1,5 +1,6 @@
 //! Several users of one channel, through the library. `tests/cli` does the same with processes.
 
+mod consumers;
 mod failed_syncs;
 mod forks;
 mod handover;

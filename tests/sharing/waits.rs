@@ -146,7 +146,7 @@ fn a_client_that_vanishes_in_a_wait_gives_back_what_it_took() {
     let owner = open(dir.path());
     put(&owner, &["a"]);
     let mut stream = greeted(dir.path());
-    assert_eq!(exchange(&mut stream, LONG_TAKE)[..2], [4, 1]);
+    assert_eq!(exchange(&mut stream, LONG_TAKE)[..2], [11, 1]);
     stream.write_all(&message(LONG_TAKE)).unwrap();
     drop(stream);
     wait_until(|| held(&owner) == ["a"]);

@@ -5,9 +5,13 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 
 use super::*;
+use crate::consumer::Outcome;
 use crate::cursor::CursorEdits;
 use crate::error::Holders;
-use crate::{Error, Event, FileHolder, FileStats, Health, Limit, Prepared, Stats, Take};
+use crate::{
+    Error, Event, FileHolder, FileStats, Health, Limit, Prepared, ReaderStats, Seek, Stats, Take,
+    Totals,
+};
 
 fn requests() -> Vec<Request<'static>> {
     let mut cursors = CursorEdits::default();
@@ -35,6 +39,60 @@ fn requests() -> Vec<Request<'static>> {
         Request::DropOldest(3),
         Request::Sync,
         Request::Interrupt,
+    ]
+}
+
+fn requests_of_version_2() -> Vec<Request<'static>> {
+    let (reader, events) = (|| "r".to_owned(), Cow::from(vec![Event::new("hi")]));
+    let (take, seconds) = (Take::events(5).bytes(6), Duration::from_secs);
+    let ticket = |event| Ticket { batch: 9, event };
+    let outcomes = [
+        Outcome::Ack,
+        Outcome::Retry(Some(seconds(2))),
+        Outcome::Reject("no".into()),
+        Outcome::Release,
+    ];
+    vec![
+        Request::PutDelayed { events: events.clone(), wait: seconds(1), delay: seconds(2) },
+        Request::TakeFor { reader: reader(), take },
+        Request::DropFor { reader: reader(), count: 3 },
+        Request::FindReader(reader()),
+        Request::AddReader(reader(), Seek::End),
+        Request::RemoveReader(reader()),
+        Request::Seek(reader(), Seek::Id(4)),
+        Request::EventsFrom(Seek::Time(SystemTime::UNIX_EPOCH + seconds(7))),
+        Request::Receive { reader: reader(), take },
+        Request::SettleDeliveries {
+            outcomes: (1..).map(ticket).zip(outcomes).collect(),
+            puts: events,
+            wait: seconds(1),
+        },
+        Request::Extend(ticket(1), seconds(2)),
+        Request::End(ticket(1), Ending::Released),
+    ]
+}
+
+fn replies_of_version_2() -> Vec<Reply> {
+    let events = vec![Event::new("hi").with_id(4).with_history(7, 2)];
+    let file = Some(FileStats {
+        oldest_file: Some(("f".into(), FileHolder::Retention)),
+        totals: Totals { expired: 5, ..Totals::default() },
+        ..FileStats::default()
+    });
+    let readers =
+        [("r".to_owned(), ReaderStats { events: 8, deferred: 1, ..ReaderStats::default() })].into();
+    vec![
+        Reply::Events(events.clone()),
+        Reply::Stats(Box::new(Stats {
+            expired: 2,
+            retained: 3,
+            readers,
+            file,
+            ..Stats::default()
+        })),
+        Reply::Deliveries { batch: 9, events },
+        Reply::Stale,
+        Reply::Count(3),
     ]
 }
 
@@ -71,8 +129,9 @@ fn replies() -> Vec<Reply> {
     ]
 }
 
-fn errors_of_version_2() -> [Error; 8] {
-    let held_by = Holders { open_takes: true, prepared: true, ..Holders::NONE };
+fn errors_of_version_2() -> [Error; 11] {
+    let held_by =
+        Holders { open_takes: true, prepared: true, ..Holders::NONE }.with_slowest_reader("r");
     [
         Error::Full { limit: Limit { held_by, ..Limit::new("capacity", 5) } },
         Error::Stopped,
@@ -82,13 +141,16 @@ fn errors_of_version_2() -> [Error; 8] {
         Error::UnsupportedVersion { file: "f".into(), found: 2, supported: 1 },
         Error::Moved { path: "d".into() },
         Error::Internal { reason: "r".into() },
+        Error::UnknownReader { name: "n".into(), readers: vec!["r".into()] },
+        Error::ReaderInUse { name: "r".into() },
+        Error::LeaseExpired { event: 4 },
     ]
 }
 
 #[test]
 fn a_client_of_version_1_gets_no_tag_that_it_does_not_know() {
     let tag = |error| encoded(|out| Reply::Failed(error).encode(1, out))[1];
-    assert_eq!(errors_of_version_2().map(tag), [1, 0, 0, 0, 0, 0, 0, 0]);
+    assert_eq!(errors_of_version_2().map(tag), [1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0]);
 }
 
 fn encoded(encode: impl FnOnce(&mut Vec<u8>)) -> Bytes {
@@ -123,6 +185,8 @@ fn every_message_is_as_the_docs_give_it_and_no_shorter_or_longer_one_passes() {
     }
     check!(Request, requests(), "# requests");
     check!(Reply, replies(), "# replies", 1);
+    check!(Request, requests_of_version_2(), "# requests of version 2");
+    check!(Reply, replies_of_version_2(), "# replies of version 2", 2);
     check!(Reply, errors_of_version_2().map(Reply::Failed), "# errors of version 2", 2);
 }
 

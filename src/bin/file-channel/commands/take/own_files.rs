@@ -54,7 +54,7 @@ pub(super) fn refuse(channel: &SharedChannel, output: Option<&Path>) -> Result<(
 fn has_own_name(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let is_data_file = name.strip_prefix("log-").is_some_and(|it| it.parse::<u64>().is_ok());
-    is_data_file || OWN_NAMES.contains(&name.trim_end_matches(".tmp"))
+    is_data_file || OWN_NAMES.contains(&&*name)
 }
 
 fn is_in_any(path: &Path, dirs: &[PathBuf]) -> bool {

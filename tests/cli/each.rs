@@ -1,0 +1,94 @@
+//! `take --exec CMD --each`.
+
+use rustix::process::Signal;
+
+use crate::readers::alone_and_served;
+use crate::support::{Running, Scratch, wait_until};
+
+fn each(scratch: &Scratch, words: &str, command: &str) -> Running {
+    Running::start(scratch.command(&format!("take ch --each {words}")).args(["--exec", command]))
+}
+
+/// Says that it has started, and lasts until the test has made the file `go` or has ended.
+const BLOCKS: &str = "touch started; while [ -e started ] && [ ! -e go ]; do sleep 0.01; done";
+
+fn start_blocked(scratch: &Scratch) -> Running {
+    let running = each(scratch, "-n 1", &format!("exec >/dev/null; {BLOCKS}"));
+    wait_until("the command", || scratch.path("started").exists());
+    running
+}
+
+#[test]
+fn a_failing_event_waits_while_the_others_go_on() {
+    alone_and_served("retry-delay = '1h'\nmax-retry-delay = '1h'", |scratch| {
+        scratch.feed("put ch", "1\n65\n0\n").quiet();
+        let command = "read code; echo $FILE_CHANNEL_EVENT_ID/$FILE_CHANNEL_ATTEMPT; exit $code";
+        let run = each(scratch, "--jobs 1", command).finish();
+        assert_eq!(run.exits(0, &["at event 1 failed", "1 event waits"]).text(), "1/1\n2/1\n3/1\n");
+        assert!(scratch.run("peek ch --format jsonl --details").quiet().contains("\"attempts\":1"));
+
+        let letters = scratch.run("take ch/dead-letters --format jsonl").quiet();
+        assert!(letters.contains("the command exited 65"));
+        scratch.feed("put ch --format jsonl", letters).quiet();
+        assert_eq!(scratch.run("take ch").ok(), "65\n");
+    });
+}
+
+#[test]
+fn an_event_that_always_fails_reaches_the_dead_letters() {
+    let scratch = Scratch::holding("a\n");
+    let words = "--follow -n 3 --set max-attempts=3 --set retry-delay=1ms --dead-letter dead";
+    let run = each(&scratch, words, "echo $FILE_CHANNEL_ATTEMPT; false").finish();
+    assert_eq!(run.ok(), "1\n2\n3\n");
+    assert_eq!((scratch.held(), scratch.run("peek dead").ok()), ("".into(), "a\n".into()));
+}
+
+#[test]
+fn jobs_run_side_by_side() {
+    alone_and_served("", |scratch| {
+        scratch.feed("put ch", "1\n2\n3\n4\n5\n").quiet();
+        let running = each(scratch, "--jobs 3", &format!("{BLOCKS}; cat"));
+        wait_until("three jobs", || {
+            let counters = &scratch.status()["counters"];
+            counters["takes_in_flight"] == 3
+        });
+        scratch.run("reader seek ch default --to end --apply").exits(5, &["open or prepared"]);
+        assert_eq!(scratch.status()["available"], 2);
+        scratch.write("go", "");
+        assert_eq!(running.finish().quiet().len(), "1\n2\n3\n4\n5\n".len());
+        assert_eq!(scratch.held(), "");
+    });
+}
+
+#[test]
+fn a_signal_costs_no_attempt_and_a_kill_costs_one() {
+    alone_and_served("max-attempts = 5", |scratch| {
+        scratch.feed("put ch", "a\n").quiet();
+        start_blocked(scratch).stop(Signal::TERM).quiet();
+        std::fs::remove_file(scratch.path("started")).unwrap();
+        start_blocked(scratch).stop(Signal::KILL);
+        let run = each(scratch, "--follow -n 1", "echo $FILE_CHANNEL_ATTEMPT").finish();
+        assert_eq!(run.ok(), "2\n");
+    });
+}
+
+#[test]
+fn a_job_whose_owner_is_killed_comes_again() {
+    let scratch = Scratch::holding("a\n");
+    let owner = scratch.start("serve ch");
+    wait_until("the socket", || scratch.path("ch/socket").exists());
+    let running = start_blocked(&scratch);
+    owner.stop(Signal::KILL);
+    scratch.write("go", "");
+    running.finish().exits(0, &["event 1 could not be settled"]);
+    assert_eq!(scratch.held(), "a\n");
+}
+
+#[test]
+fn a_command_that_outlasts_its_lease_has_failed() {
+    let scratch = Scratch::holding("a\n");
+    each(&scratch, "-n 1 --set lease=1ms", "sleep 0.05")
+        .finish()
+        .exits(0, &["outlasted the lease"]);
+    assert_eq!(scratch.held(), "a\n");
+}
