@@ -86,6 +86,7 @@ fn move_rejected(plan: &OpenPlan, log: &Log) -> Result<()> {
     {
         return Err(Error::invalid("dead letters need a channel of their own: change dead-letter"));
     }
+    log.create_dir(&plan.dir.join(&plan.settings.dead_letter))?;
     let target = (plan.open_dead_letters)(plan)?;
     loop {
         move_one(log, &next, &*target)?;

@@ -400,6 +400,11 @@ impl Log {
         unpinned.file_id(&self.plan.dir).ok() == self.plan.disk.file_id(&self.plan.dir).ok()
     }
 
+    /// Creates `dir` as the log creates its own: inside the channel, root gives it to the channel's user.
+    pub fn create_dir(&self, dir: &std::path::Path) -> Result<()> {
+        files::directory::create(&*self.plan.disk, dir)
+    }
+
     /// Logs the removal of the events that `damage` affects, and gives their number.
     pub fn remove_damaged(&self, damage: &[Damage]) -> Result<u64> {
         let lost =
