@@ -1,5 +1,7 @@
 //! `take --exec CMD --each`.
 
+use std::os::unix::fs::MetadataExt;
+
 use rustix::process::Signal;
 
 use crate::readers::alone_and_served;
@@ -91,4 +93,25 @@ fn a_command_that_outlasts_its_lease_has_failed() {
         .finish()
         .exits(0, &["outlasted the lease"]);
     assert_eq!(scratch.held(), "a\n");
+}
+
+/// Only root can act for another user. Anyone else checks this for a channel of their own.
+#[test]
+fn directories_that_take_creates_belong_to_the_channels_user() {
+    let me = rustix::process::geteuid();
+    let user = if me.is_root() { 65534 } else { me.as_raw() };
+    let scratch = Scratch::holding("1\n2\n3\n4\n");
+    for name in ["", "ch"] {
+        std::os::unix::fs::chown(scratch.path(name), Some(user), None).unwrap();
+    }
+    each(&scratch, "-n 1", "exit 65").finish().ok();
+    each(&scratch, "-n 1 --dead-letter each/dead", "exit 65").finish().ok();
+    let mut batches = scratch.command("take ch -n 1 --dead-letter dead");
+    Running::start(batches.args(["--exec", "exit 65"])).finish().ok();
+    scratch.run("take ch --to-dir out").ok();
+    for name in
+        ["ch/dead-letters/checkpoint", "each", "each/dead/checkpoint", "dead/checkpoint", "out"]
+    {
+        assert_eq!(scratch.path(name).metadata().unwrap().uid(), user, "{name}");
+    }
 }

@@ -92,7 +92,7 @@ fn after_a_failed_sync_nothing_more_is_acknowledged_and_the_next_run_recovers() 
     let fault = "-e inject=fdatasync:error=EIO:when=12";
     let (put, steps) = trace(&scratch, fault, "put ch input --batch 2 --ack");
     let acked = put.exits(1, &["Input/output error", "may or may not"]).last_ack();
-    put.exits(1, &[&format!("stored at least {acked} events")]);
+    put.exits(1, &[&format!("stored at least {acked} events"), "channel: run the command again"]);
     assert!((2..24).contains(&acked), "{acked}");
     let failure = steps.iter().position(|step| step.succeeded == Some(false)).unwrap();
     assert!(!steps[failure..].iter().any(|step| step.arguments.starts_with("1<")));

@@ -7,6 +7,7 @@ mod failure;
 mod format;
 mod input;
 mod output;
+mod ownership;
 mod printable;
 mod signals;
 mod target;

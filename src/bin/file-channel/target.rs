@@ -13,6 +13,7 @@ use file_channel::{FileChannel, FileOptions, StopToken};
 
 use crate::console;
 use crate::failure::{Exit, Failure, Result};
+use crate::ownership::create_for_channels_user;
 use crate::signals;
 
 /// How long after a signal an owner still waits for other processes' transactions.
@@ -71,6 +72,7 @@ pub fn with_dead_letters(
     work: impl FnOnce(Option<&SharedChannel>) -> Result<()>,
 ) -> Result<()> {
     let Some(dir) = dir else { return work(None) };
+    create_for_channels_user(dir, source.dir())?;
     let options = FileChannel::options();
     let options = match source.key_file() {
         Some(keys) => options.set_default("key-file", &keys.to_string_lossy())?,

@@ -14,6 +14,7 @@ use crate::commands::common::batch_bytes;
 use crate::console;
 use crate::failure::{Failure, Result};
 use crate::output::{ExecSink, ShellCommand};
+use crate::ownership::create_for_channels_user;
 use crate::signals;
 use crate::target::with_dead_letters;
 
@@ -59,6 +60,7 @@ pub(super) fn fill_directory(
     out: &Path,
     stop: &StopToken,
 ) -> Result<()> {
+    create_for_channels_user(out, channel.dir())?;
     let resolved = fs::create_dir_all(out).and_then(|()| fs::canonicalize(out));
     let out = resolved.map_err(|cause| Failure::io("create", out.display(), cause))?;
     if fs::canonicalize(channel.dir()).is_ok_and(|dir| dir == out) {

@@ -14,6 +14,7 @@ use file_channel::remote::SharedChannel;
 
 use super::common::check_details;
 use crate::failure::Result;
+use crate::ownership::create_for_channels_user;
 use crate::{console, signals, target};
 pub use args::Take;
 #[cfg(feature = "kafka")]
@@ -34,6 +35,9 @@ pub fn run(args: &Take) -> Result<()> {
         match (&args.exec, &args.to_dir) {
             (Some(command), _) if args.each => {
                 notes::warn_of_prepared(&channel, None)?;
+                if let Some(dir) = &args.dead_letter {
+                    create_for_channels_user(dir, channel.dir())?;
+                }
                 each::run(args, &reader, command, &stop)
             }
             (Some(command), _) => deliver::run_command(args, &channel, &reader, command, &stop),

@@ -11,7 +11,7 @@ use file_channel::remote::SharedChannel;
 use crate::failure::{Failure, Result};
 
 /// The names that a channel uses, or may come to use, apart from its data files.
-const OWN_NAMES: [&str; 9] = [
+const OWN_NAMES: [&str; 10] = [
     "channel.toml",
     "checkpoint",
     "owner",
@@ -21,6 +21,7 @@ const OWN_NAMES: [&str; 9] = [
     "reserve-2",
     "socket",
     "spare-log",
+    "unsharing",
 ];
 
 /// Refuses an `output`, or else a standard output, that is one of the channel's files.
