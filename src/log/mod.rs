@@ -389,7 +389,7 @@ impl Log {
     /// Ends a delivery with no record, as the death of its consumer would.
     pub fn abandon(&self, handle: &Handle) {
         if self.dispatcher.end(handle).is_ok() {
-            self.ledger.unclaim(Some(handle.reader), [handle.id..handle.id + 1]);
+            self.ledger.unclaim(Some(handle.reader), Some(handle.id..handle.id + 1));
         }
     }
 

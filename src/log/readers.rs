@@ -86,7 +86,7 @@ impl ReaderAdmin {
     pub fn events_from(&self, to: Seek) -> Result<u64> {
         let first_after = self.find_time(to)?;
         self.ledger.read_state(|state| {
-            Ok(state.queue.count([target(state, to, first_after)?..u64::MAX]))
+            Ok(state.queue.count(Some(target(state, to, first_after)?..u64::MAX)))
         })?
     }
 

@@ -35,7 +35,7 @@ impl IdSet {
     /// The parts of `ids` that are not in the set.
     pub fn gaps(&self, ids: Range<u64>) -> impl Iterator<Item = Range<u64>> {
         let (mut from, end) = (ids.start, ids.end.max(ids.start));
-        let after_each = self.within(ids).chain([end..end]);
+        let after_each = self.within(ids).chain(Some(end..end));
         after_each
             .map(move |part| std::mem::replace(&mut from, part.end)..part.start)
             .filter(|gap| !gap.is_empty())
