@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use file_channel::kafka::{KafkaSink, Topic};
 use file_channel::sink::{CoordinatedDriver, Driver, DriverOptions};
-use file_channel::{Channel, Error, Event, FileChannel, Transaction};
+use file_channel::{Error, Event, FileChannel, Transaction};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::mocking::{MockCluster, MockCoordinator};
 use rdkafka::producer::{BaseProducer, Producer};

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use file_channel::kafka::{KafkaSink, KafkaSource, SourceOptions};
 use file_channel::sink::{Driver, DriverOptions};
-use file_channel::{Channel, Error, FileChannel, Take, Transaction};
+use file_channel::{Error, FileChannel, Take, Transaction};
 use rdkafka::admin::NewPartitions;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::message::{Header, Headers, OwnedHeaders};
