@@ -1,6 +1,6 @@
 //! Moving rejected events to another channel, once each.
 //!
-//! The put there commits before the take here, and carries the event's id as a cursor. After a
+//! The put there commits before the take here, and carries the event's [`Mark`] as a cursor. After a
 //! crash between the two, that cursor tells that the event has been moved already.
 
 use std::sync::Arc;
@@ -12,6 +12,37 @@ use crate::{DurableChannel, Error, Event, RESERVED_CURSOR_PREFIX, Result, StopTo
 
 /// A reason is cut to this many characters, so that it cannot make an event too large.
 const MAX_REASON_CHARS: usize = 1000;
+
+/// Names an event that has been moved. Its id is not enough: a copy of a channel, or one restored
+/// from a backup, gives the same ids to other events.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Mark {
+    id: u64,
+    /// `None` in a mark of release 0.1.
+    checksum: Option<u32>,
+}
+
+impl Mark {
+    fn parse(value: &[u8]) -> Option<Self> {
+        let mut words = str::from_utf8(value).ok()?.split(' ');
+        let id = words.next()?.parse().ok()?;
+        Some(Self { id, checksum: words.next().map(str::parse).transpose().ok()? })
+    }
+
+    pub fn names(self, event: &Event) -> bool {
+        event.id() == Some(self.id) && self.checksum.is_none_or(|sum| sum == checksum(event))
+    }
+}
+
+fn checksum(event: &Event) -> u32 {
+    let mut hasher = crc32fast::Hasher::new();
+    let headers = event.headers().flat_map(|(name, value)| [name.as_bytes(), value.as_bytes()]);
+    for part in headers.chain([event.body()]) {
+        hasher.update(&(part.len() as u64).to_le_bytes());
+        hasher.update(part);
+    }
+    hasher.finalize()
+}
 
 pub(super) struct DeadLetters {
     channel: Option<Arc<dyn DurableChannel>>,
@@ -42,15 +73,15 @@ impl DeadLetters {
         Ok(Self { channel, source, is_source_durable, cursor, stop })
     }
 
-    /// The id of the event that was moved last, if the source's ids can be relied on.
-    pub fn last_moved(&self) -> Result<Option<u64>> {
+    /// The event that was moved last, if the source's ids can be relied on.
+    pub fn last_moved(&self) -> Result<Option<Mark>> {
         if self.is_source_durable { self.read_cursor() } else { Ok(None) }
     }
 
-    fn read_cursor(&self) -> Result<Option<u64>> {
+    fn read_cursor(&self) -> Result<Option<Mark>> {
         let Some(channel) = &self.channel else { return Ok(None) };
         let value = channel.cursor(&self.cursor)?;
-        Ok(value.and_then(|value| str::from_utf8(&value).ok()?.parse().ok()))
+        Ok(value.and_then(|value| Mark::parse(&value)))
     }
 
     /// Stores `event`, which was rejected as one of `batch`. With no channel for it, gives the
@@ -62,9 +93,10 @@ impl DeadLetters {
         let (id, last) = (event.id().unwrap_or_default(), self.last_moved()?);
         // A batch's rejects are found in order, so those up to the last one have all been moved.
         let mut from_here = batch.iter().skip_while(|other| other.id() != event.id());
-        let is_new = last.is_none() || !from_here.any(|other| other.id() == last);
+        let is_new = !last.is_some_and(|last| from_here.any(|other| last.names(other)));
         // The cursor's value must tell this put from every earlier one.
-        let mark = if self.is_source_durable { id } else { u64::from_le_bytes(random()?) };
+        let number = if self.is_source_durable { id } else { u64::from_le_bytes(random()?) };
+        let mark = format!("{number} {}", checksum(event));
         if is_new {
             tracing::warn!("event {id} goes to dead letters: {reason}");
             let reason = reason.chars().take(MAX_REASON_CHARS).collect();
@@ -73,13 +105,13 @@ impl DeadLetters {
             let mut tx = begin_preferring_owned(&**channel)?;
             tx.stop_on(&self.stop);
             tx.put_batch(&[event.clone().with_headers(notes)])?;
-            tx.set_cursor(&self.cursor, mark.to_string().as_bytes())?;
+            tx.set_cursor(&self.cursor, mark.as_bytes())?;
             tx.commit()?;
         }
         // That channel may sync only at intervals, and the take here must not outlive the put.
         channel.sync()?;
         // A reopen after a failure may have lost the put, and left the sync nothing to fail on.
-        if is_new && self.read_cursor()? != Some(mark) {
+        if is_new && self.read_cursor()? != Mark::parse(mark.as_bytes()) {
             let reason = format!("the dead-letter channel failed before it had synced event {id}");
             return Err(Error::SinkUnavailable { reason });
         }

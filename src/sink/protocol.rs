@@ -117,7 +117,7 @@ impl<S: TwoPhaseCommitSink> Protocol<S> {
         let Some(moved) = self.dead_letters.last_moved()? else { return Ok(()) };
         let mut tx = self.begin()?;
         match tx.take_batch(Take::events(1))?.as_slice() {
-            [head] if head.id() == Some(moved) => {
+            [head] if moved.names(head) => {
                 self.dead_letters.store(head, std::slice::from_ref(head), String::new())?;
                 self.commit_durably(tx)
             }

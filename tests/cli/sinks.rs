@@ -118,6 +118,22 @@ fn a_rejected_event_stops_the_command_or_goes_to_dead_letters() {
 }
 
 #[test]
+fn a_restored_channel_loses_no_event_whose_id_a_dead_letter_had() {
+    for (command, delivered, dead) in [("cat", "new\n", "old\n"), ("exit 65", "", "old\nnew\n")] {
+        let scratch = Scratch::holding("");
+        assert!(scratch.program("cp", "-a ch backup").status().unwrap().success());
+        scratch.feed("put ch", "old\n").quiet();
+        scratch.exec("--dead-letter dead", "exit 65").ok();
+
+        fs::remove_dir_all(scratch.path("ch")).unwrap();
+        fs::rename(scratch.path("backup"), scratch.path("ch")).unwrap();
+        scratch.feed("put ch", "new\n").quiet();
+        assert_eq!(scratch.exec("--dead-letter dead", command).ok(), delivered);
+        assert_eq!(scratch.run("take dead").ok(), dead);
+    }
+}
+
+#[test]
 fn a_command_past_its_time_out_or_a_signal_is_ended_and_its_batch_kept() {
     let scratch = Scratch::holding(log_lines(0..5000));
     scratch.exec("--exec-timeout 50ms", "sleep 600 | cat").exits(1, &["--exec-timeout"]);
