@@ -168,7 +168,8 @@ impl FileOptions {
         self.with(Setting::RetryDelay(delay))
     }
 
-    /// The longest that the pause between attempts becomes. 5 minutes by default.
+    /// The longest that the pause between attempts becomes. By default 5 minutes, or
+    /// `retry_delay` if that is longer.
     pub fn max_retry_delay(self, delay: Duration) -> Self {
         self.with(Setting::MaxRetryDelay(delay))
     }

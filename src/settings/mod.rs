@@ -18,6 +18,7 @@ pub(crate) const MAX_READERS: usize = 1024;
 const MAX_READER_NAME_LEN: usize = 128;
 /// The longest delay, lease, retention or age: ten years.
 const LONGEST_TIME: Duration = Duration::from_secs(3653 * 24 * 3600);
+const DEFAULT_MAX_RETRY_DELAY: Duration = Duration::from_secs(300);
 
 /// The reader that a take without a name uses.
 pub const DEFAULT_READER: &str = "default";
@@ -149,7 +150,7 @@ impl Default for Settings {
             max_age: None,
             max_attempts: None,
             retry_delay: Duration::from_secs(1),
-            max_retry_delay: Duration::from_secs(300),
+            max_retry_delay: DEFAULT_MAX_RETRY_DELAY,
             lease: None,
             max_deferred: 100_000,
             dead_letter: "dead-letters".into(),
@@ -205,7 +206,11 @@ impl Settings {
     /// The pause after an event's attempt number `attempt` has failed. Up to a quarter more is added
     /// by chance, so that events which failed together do not all come back together.
     pub(crate) fn retry_pause(&self, attempt: u32) -> Duration {
-        let longest = self.max_retry_delay;
+        // Whoever sets only a long first pause does not mean the default limit to cut it.
+        let longest = match self.max_retry_delay {
+            DEFAULT_MAX_RETRY_DELAY => DEFAULT_MAX_RETRY_DELAY.max(self.retry_delay),
+            chosen => chosen,
+        };
         let pause = Backoff::new(self.retry_delay, longest).pause_after(attempt);
         let jitter = pause.mul_f64(fastrand::f64() / 4.0);
         if pause + jitter <= longest { pause + jitter } else { pause - jitter }

@@ -1,6 +1,7 @@
 //! `take --exec CMD --each`.
 
 use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, SystemTime};
 
 use rustix::process::Signal;
 
@@ -34,6 +35,16 @@ fn a_failing_event_waits_while_the_others_go_on() {
         scratch.feed("put ch --format jsonl", letters).quiet();
         assert_eq!(scratch.run("take ch").ok(), "65\n");
     });
+}
+
+#[test]
+fn the_default_limit_does_not_cut_a_long_retry_delay() {
+    let scratch = Scratch::holding("a\n");
+    let start = SystemTime::now();
+    each(&scratch, "--set retry-delay=1h", "false").finish().ok();
+    let dump = scratch.run("dump ch").ok();
+    let due = dump.split_whitespace().find_map(|word| word.strip_prefix("due=")).unwrap();
+    assert!(humantime::parse_rfc3339(due).unwrap() > start + Duration::from_secs(44 * 60), "{due}");
 }
 
 #[test]
