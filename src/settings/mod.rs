@@ -364,6 +364,10 @@ impl Setting {
             Self::DeadLetter(ref dir) if dir.as_os_str().is_empty() => {
                 ("dead-letter", "the path of a directory")
             }
+            // Other settings are turned off with this word.
+            Self::DeadLetter(ref dir) if dir.as_os_str().eq_ignore_ascii_case("none") => {
+                ("dead-letter", "a path, as rejected events are always kept; ./none is one")
+            }
             _ => return Ok(()),
         };
         Err(refuse(key, format!("it must be {range}")))

@@ -57,6 +57,14 @@ fn an_event_that_always_fails_reaches_the_dead_letters() {
 }
 
 #[test]
+fn none_is_not_taken_for_the_dead_letters_path() {
+    let scratch = Scratch::holding("a\n");
+    each(&scratch, "--set dead-letter=none", "exit 65").finish().exits(2, &["always kept"]);
+    each(&scratch, "--set dead-letter=./none", "exit 65").finish().ok();
+    assert_eq!(scratch.run("peek ch/none").ok(), "a\n");
+}
+
+#[test]
 fn jobs_run_side_by_side() {
     alone_and_served("", |scratch| {
         scratch.feed("put ch", "1\n2\n3\n4\n5\n").quiet();
