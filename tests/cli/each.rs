@@ -1,6 +1,7 @@
 //! `take --exec CMD --each`.
 
 use std::os::unix::fs::MetadataExt;
+use std::time::{Duration, SystemTime};
 
 use rustix::process::Signal;
 
@@ -37,12 +38,30 @@ fn a_failing_event_waits_while_the_others_go_on() {
 }
 
 #[test]
+fn the_default_limit_does_not_cut_a_long_retry_delay() {
+    let scratch = Scratch::holding("a\n");
+    let start = SystemTime::now();
+    each(&scratch, "--set retry-delay=1h", "false").finish().ok();
+    let dump = scratch.run("dump ch").ok();
+    let due = dump.split_whitespace().find_map(|word| word.strip_prefix("due=")).unwrap();
+    assert!(humantime::parse_rfc3339(due).unwrap() > start + Duration::from_secs(44 * 60), "{due}");
+}
+
+#[test]
 fn an_event_that_always_fails_reaches_the_dead_letters() {
     let scratch = Scratch::holding("a\n");
     let words = "--follow -n 3 --set max-attempts=3 --set retry-delay=1ms --dead-letter dead";
     let run = each(&scratch, words, "echo $FILE_CHANNEL_ATTEMPT; false").finish();
     assert_eq!(run.ok(), "1\n2\n3\n");
     assert_eq!((scratch.held(), scratch.run("peek dead").ok()), ("".into(), "a\n".into()));
+}
+
+#[test]
+fn none_is_not_taken_for_the_dead_letters_path() {
+    let scratch = Scratch::holding("a\n");
+    each(&scratch, "--set dead-letter=none", "exit 65").finish().exits(2, &["always kept"]);
+    each(&scratch, "--set dead-letter=./none", "exit 65").finish().ok();
+    assert_eq!(scratch.run("peek ch/none").ok(), "a\n");
 }
 
 #[test]
