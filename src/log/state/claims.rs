@@ -206,8 +206,17 @@ impl Claims {
     }
 
     /// Keeps events that are too old from a reader, until their removal has been logged.
-    pub fn hide(&mut self, reader: ReaderId, ids: Range<u64>) {
-        self.readers.get_mut(&reader).into_iter().for_each(|own| own.hidden.insert(ids.clone()));
+    pub fn hide(&mut self, state: &State, reader: ReaderId, ids: Range<u64>) {
+        let (Some(own), Some(stored)) =
+            (self.readers.get_mut(&reader), state.readers.by_id.get(&reader))
+        else {
+            return;
+        };
+        // A deferred event's timer would offer it again at once.
+        for (id, attempts) in stored.attempts.range(ids.clone()) {
+            own.timers.remove(&(attempts.due_ms, *id));
+        }
+        own.hidden.insert(ids);
     }
 
     /// Ends the claim on an event whose retry could not be logged, and still makes it wait.
