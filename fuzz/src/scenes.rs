@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use file_channel::testing::SimDisk;
 use file_channel::{
-    Channel, Compression, Event, FileChannel, FileOptions, Result, Take, Transaction, inspect,
+    Compression, Event, FileChannel, FileOptions, Result, Take, Transaction, inspect,
 };
 
 use crate::forge::Parts;

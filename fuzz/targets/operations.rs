@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use arbitrary::Arbitrary;
 use file_channel::inspect::{self, Isolation};
 use file_channel::testing::{Fault, SimDisk};
-use file_channel::{Channel, Event, FileBackedTransaction, FileChannel, Result, Take, Transaction};
+use file_channel::{Event, FileBackedTransaction, FileChannel, Result, Take, Transaction};
 use file_channel_fuzz::{DIR, event, options};
 
 const MAX_STEPS: usize = 40;

@@ -6,9 +6,7 @@ use std::sync::LazyLock;
 
 use arbitrary::Arbitrary;
 use file_channel::testing::SimDisk;
-use file_channel::{
-    Channel, Error, Event, FileChannel, OnDamage, Result, Take, Transaction, inspect,
-};
+use file_channel::{Error, Event, FileChannel, OnDamage, Result, Take, Transaction, inspect};
 use file_channel_fuzz::forge::{Edit, Parts};
 use file_channel_fuzz::scenes::{self, Scene};
 use file_channel_fuzz::{DIR, event};
