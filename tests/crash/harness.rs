@@ -1,12 +1,13 @@
 //! Crashes disks, counts the outcomes and reports failures. It knows nothing of any one workload.
 
+use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use fastrand::Rng;
 use file_channel::testing::{Op, SimDisk, Step};
 
 /// The crash states of a plain `cargo test`.
-const DEFAULT_STATES: u64 = 32_000;
+const DEFAULT_STATES: u64 = 40_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Crash {
@@ -27,18 +28,21 @@ pub trait Oracle {
     fn carry_on(&self, disk: &SimDisk, recovered: Self::Recovered, rng: &mut Rng);
 }
 
-#[derive(Debug, Default, Clone, Copy)]
+#[derive(Debug, Default)]
 pub struct Tally {
     states: u64,
     in_recovery: u64,
     renames: u64,
     removals: u64,
     checkpoint_writes: u64,
+    /// What the workload must do at some point, and whether it has.
+    goals: BTreeMap<&'static str, bool>,
 }
 
 impl Tally {
     fn covers_every_kind_of_step(&self) -> bool {
         ![self.in_recovery, self.renames, self.removals, self.checkpoint_writes].contains(&0)
+            && self.goals.values().all(|is_reached| *is_reached)
     }
 }
 
@@ -71,6 +75,15 @@ impl Trial {
 
     pub fn with_disks(self, set_up_disk: fn(&SimDisk)) -> Self {
         Self { set_up_disk, ..self }
+    }
+
+    /// Makes the workload go on, or fail as too tame, until some seed has reached each of `goals`.
+    pub fn must_reach(&mut self, goals: &[&'static str]) {
+        goals.iter().for_each(|goal| _ = self.tally.goals.entry(goal).or_default());
+    }
+
+    pub fn reach_if(&mut self, goal: &'static str, is_reached: bool) {
+        self.tally.goals.entry(goal).and_modify(|was_reached| *was_reached |= is_reached);
     }
 
     /// An empty disk that records its steps.

@@ -9,6 +9,7 @@
 
 mod actions;
 mod concurrent;
+mod consumers;
 mod driver;
 mod harness;
 mod model;
@@ -54,6 +55,12 @@ workloads! {
     sinks_follow_their_coordinator_through_any_cut: sinks::by_checkpoints,
     a_processor_fills_every_channel_or_none_through_any_cut: processor::workload,
     groups_of_concurrent_commits_survive_any_cut: concurrent::workload,
+    version_2_readers_survive_any_cut: consumers::readers,
+    version_2_deliveries_survive_any_cut: consumers::deliveries,
+    version_2_stages_survive_any_cut: consumers::stages,
+    version_2_expiry_survives_any_cut: consumers::expiry,
+    version_2_copies_survive_any_cut: consumers::stragglers,
+    version_2_is_entered_through_any_cut: consumers::upgrade,
 }
 
 /// A workload of random actions from `mix`.
@@ -80,12 +87,21 @@ fn assert_caught(sabotage: fn(&SimDisk), workload: impl Fn(&mut Trial)) {
 fn the_harness_catches_missing_data_syncs() {
     assert_caught(SimDisk::ignore_file_syncs, mixed(Mix::PLAIN));
     assert_caught(SimDisk::ignore_file_syncs, concurrent::workload);
+    assert_caught(SimDisk::ignore_file_syncs, consumers::readers);
 }
 
 #[test]
 fn the_harness_catches_missing_directory_syncs() {
     assert_caught(SimDisk::ignore_dir_syncs, mixed(Mix::PLAIN));
     assert_caught(SimDisk::ignore_dir_syncs, concurrent::workload);
+}
+
+#[test]
+fn long_runs_of_consumers_match_the_model() {
+    for seed in 0..8 {
+        let outcome = Trial::new(seed).without_crashes().run(consumers::long_run);
+        outcome.unwrap_or_else(|place| panic!("seed {seed} failed at {place}"));
+    }
 }
 
 /// A mix of features, and actions from it.

@@ -104,6 +104,10 @@ impl Ids {
         assert_eq!(id, known, "the id of {tag:?} has changed");
     }
 
+    pub fn of(&self, tag: Tag) -> u64 {
+        self.known[&tag]
+    }
+
     pub fn observe_commit(&mut self, puts: &[Tag], ids: std::ops::Range<u64>) {
         assert_eq!(ids.end - ids.start, puts.len() as u64, "a receipt has one id for each put");
         puts.iter().zip(ids).for_each(|(tag, id)| self.observe(*tag, id));
@@ -123,25 +127,30 @@ impl Ids {
 /// The states that a crash may leave, oldest first. There is more than one while a commit is under
 /// way or in doubt, and while commits wait for an interval's sync.
 #[derive(Debug, Clone)]
-pub struct History {
-    states: Vec<State>,
+pub struct History<S = State> {
+    states: Vec<S>,
     /// The index of the latest state that was acknowledged.
     acknowledged: usize,
 }
 
-impl History {
+impl<S: Clone> History<S> {
     /// A history in which `state` is durable.
-    pub fn at(state: State) -> Self {
+    pub fn at(state: S) -> Self {
         Self { states: vec![state], acknowledged: 0 }
     }
 
-    pub fn current(&self) -> &State {
+    pub fn current(&self) -> &S {
         &self.states[self.acknowledged]
     }
 
-    /// Adds the state that a commit under way leads to.
-    pub fn propose(&mut self, change: impl FnOnce(&mut State)) {
-        let mut next = self.current().clone();
+    /// The state that all the commits under way lead to.
+    pub fn latest(&self) -> &S {
+        &self.states[self.states.len() - 1]
+    }
+
+    /// Adds the state that one more commit under way leads to.
+    pub fn propose(&mut self, change: impl FnOnce(&mut S)) {
+        let mut next = self.latest().clone();
         change(&mut next);
         self.states.push(next);
     }
@@ -165,7 +174,7 @@ impl History {
     }
 
     /// The states that a restart may find.
-    pub fn possible(&self) -> &[State] {
+    pub fn possible(&self) -> &[S] {
         &self.states[self.acknowledged..]
     }
 }

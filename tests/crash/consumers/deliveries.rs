@@ -1,0 +1,204 @@
+//! The actions that receive and settle events one by one.
+
+use std::time::Duration;
+
+use file_channel::{Delivery, Error, Reader, Settlement, Stage, Take};
+
+use super::driver::Driver;
+use super::model::{Attempts, Last};
+use super::setup::LEASE_MS;
+use crate::model::Tag;
+
+/// Longer than a suspect makes other consumers hold back.
+const HOLD_BACK_MS: u64 = 1000;
+
+/// A delivery that has not been settled.
+pub struct Held {
+    pub reader: String,
+    pub tag: Tag,
+    before: Attempts,
+    lease_end_ms: u64,
+    delivery: Delivery,
+}
+
+/// Follows a call that has ended the leases which have run out, in one commit for each reader.
+pub fn end_leases(driver: &mut Driver) {
+    let now_ms = driver.now_ms;
+    let overdue = Vec::from_iter(driver.held.extract_if(.., |it| it.lease_end_ms <= now_ms));
+    for reader in driver.model().readers.clone() {
+        let own = Vec::from_iter(overdue.iter().filter(|it| it.reader == reader.name));
+        if !own.is_empty() {
+            driver.history.propose(|model| {
+                for Held { reader, tag, before, .. } in own {
+                    model.record(reader, *tag, before.next(Last::Ended, now_ms));
+                }
+            });
+        }
+    }
+    for Held { delivery, .. } in overdue {
+        assert!(matches!(delivery.ack(), Err(Error::LeaseExpired { .. })));
+        driver.trial.reach_if("lease", true);
+    }
+}
+
+pub fn receive(driver: &mut Driver, reader: &Reader, count: usize) {
+    let (name, setup, now_ms) = (reader.name(), driver.setup, driver.now_ms);
+    // In a batch, the order in which events are set aside and delivered is the engine's choice.
+    let unfinished = driver.model().reader(name).unfinished.values();
+    let may_set_aside =
+        unfinished.map(|it| it.count).max() >= setup.max_attempts.or(Some(u32::MAX));
+    let count = if may_set_aside { 1 } else { count };
+    let deliveries = reader.receive_batch(Take::events(count)).unwrap();
+    end_leases(driver);
+
+    let mut due = driver.available(name);
+    if due.iter().any(|(_, attempts)| attempts.is_suspect(&setup)) {
+        driver.restrained_until_ms = now_ms + HOLD_BACK_MS;
+    }
+    let is_alone = |it: &Held| it.before.is_suspect(&setup);
+    let is_restrained = now_ms < driver.restrained_until_ms || driver.held.iter().any(is_alone);
+
+    let set_aside = driver.model().reader(name).unfinished.len() - reader.stats().events as usize;
+    for (tag, attempts) in due.drain(..set_aside) {
+        assert!(attempts.is_exhausted(&setup), "{tag:?} was set aside after {attempts:?}");
+        driver.history.propose(|model| model.reject(name, tag, attempts.count));
+        driver.trial.reach_if("exhausted", true);
+    }
+    assert!(deliveries.len() <= due.len().min(count), "more than what is due: {deliveries:?}");
+    assert!(is_restrained || deliveries.len() == due.len().min(count), "some of {due:?} stayed");
+
+    let (lease_end_ms, held_before) =
+        (if setup.leases { driver.after(LEASE_MS) } else { u64::MAX }, driver.held.len());
+    for (delivery, (tag, before)) in deliveries.into_iter().zip(due) {
+        assert_eq!(driver.ids.observe_events(std::slice::from_ref(delivery.event())), [tag]);
+        assert!(delivery.attempt() == before.count + 1 && !before.is_exhausted(&setup));
+        driver.held.push(Held { reader: name.to_owned(), tag, before, lease_end_ms, delivery });
+    }
+    let has_suspect = driver.held.iter().any(is_alone);
+    assert!(!has_suspect || driver.held.len() == 1, "a suspect was delivered beside others");
+    driver.trial.reach_if("suspect", has_suspect);
+    if setup.max_attempts.is_some() {
+        driver.history.propose(|model| {
+            for it in &driver.held[held_before..] {
+                let last = if has_suspect { Last::BegunAlone } else { Last::Begun };
+                model.record(name, it.tag, it.before.next(last, 0));
+            }
+        });
+    }
+    driver.returned(false);
+}
+
+/// Up to `count` of one reader's deliveries whose leases still hold, in any order.
+fn pick(driver: &mut Driver, count: usize) -> Vec<Held> {
+    driver.trial.rng.shuffle(&mut driver.held);
+    let Some(reader) = driver.held.first().map(|it| it.reader.clone()) else { return Vec::new() };
+    let can_settle = |it: &mut Held| it.reader == reader && driver.now_ms < it.lease_end_ms;
+    driver.held.extract_if(.., can_settle).take(count).collect()
+}
+
+pub fn settle(driver: &mut Driver, count: usize) {
+    let (picked, now_ms) = (pick(driver, count), driver.now_ms);
+    let Some(reader) = picked.first().map(|it| it.reader.clone()) else { return };
+    if driver.trial.rng.u8(..4) == 0 {
+        for Held { tag, before, delivery, .. } in picked {
+            drop(delivery);
+            let failed = before.next(Last::Ended, now_ms);
+            driver.history.propose(|model| model.record(&reader, tag, failed));
+        }
+        return driver.returned(false);
+    }
+
+    let mut settlement = Settlement::new();
+    let (mut acks, mut retries, mut rejections) = (Vec::new(), Vec::new(), Vec::new());
+    for Held { tag, before, delivery, .. } in picked {
+        let attempt = delivery.attempt();
+        match driver.trial.rng.u8(..10) {
+            0..3 => {
+                settlement.ack(delivery);
+                acks.push(tag);
+            }
+            3..7 => {
+                let delay_ms = driver.trial.rng.u64(1..30_000);
+                settlement.retry_after(delivery, Duration::from_millis(delay_ms));
+                match driver.setup.max_attempts.is_some_and(|max| attempt >= max) {
+                    true => rejections.push((tag, attempt)),
+                    false => retries.push((tag, before.next(Last::Ended, driver.after(delay_ms)))),
+                }
+            }
+            7..9 => {
+                settlement.release(delivery);
+                driver.history.propose(|model| model.record(&reader, tag, before));
+                driver.trial.reach_if("release", true);
+            }
+            _ => {
+                settlement.reject(delivery, "it is no good");
+                rejections.push((tag, attempt));
+            }
+        }
+    }
+    settlement.commit().unwrap();
+    driver.history.propose(|model| {
+        retries.iter().for_each(|(tag, attempts)| model.record(&reader, *tag, *attempts));
+        model.finish(&reader, &acks);
+    });
+    for (tag, attempts) in &rejections {
+        driver.history.propose(|model| model.reject(&reader, *tag, *attempts));
+    }
+    driver.trial.reach_if("retry", !retries.is_empty());
+    driver.trial.reach_if("reject", !rejections.is_empty());
+    let has_committed = !(acks.is_empty() && retries.is_empty());
+    driver.returned(!rejections.is_empty() || (has_committed && !driver.setup.interval));
+}
+
+pub fn extend(driver: &mut Driver) {
+    let (end_ms, now_ms) = (driver.after(2 * LEASE_MS), driver.now_ms);
+    let Some(held) = driver.held.first_mut() else { return };
+    let extended = held.delivery.extend(Duration::from_millis(2 * LEASE_MS));
+    assert_eq!(extended.is_ok(), now_ms < held.lease_end_ms, "{extended:?}");
+    if extended.is_ok() {
+        held.lease_end_ms = held.lease_end_ms.max(end_ms);
+    }
+}
+
+/// Commits deliveries, or else a take, together with puts into the destination or the source.
+pub fn stage(driver: &mut Driver, reader: &Reader, count: usize) {
+    let is_into_itself = driver.trial.rng.u8(..4) == 0;
+    let stage = match is_into_itself {
+        true => Stage::new(driver.channel(), driver.channel()).unwrap(),
+        false => driver.stage.clone().expect("the setup has a destination"),
+    };
+    let (results, events) = driver.new_tags(2, 100);
+    let picked = pick(driver, count);
+    let (name, taken) = if let Some(name) = picked.first().map(|it| it.reader.clone()) {
+        let (tags, deliveries): (Vec<_>, Vec<_>) =
+            picked.into_iter().map(|it| (it.tag, it.delivery)).unzip();
+        stage.commit(deliveries, events).unwrap();
+        driver.trial.reach_if("stage of deliveries", !is_into_itself);
+        (name, tags)
+    } else if reader.name() == "default" {
+        let mut tx = driver.channel().begin_owned().unwrap();
+        let taken = file_channel::Transaction::take_batch(&mut tx, Take::events(count)).unwrap();
+        let tags = driver.check_taken(reader.name(), count, &taken);
+        if tags.is_empty() {
+            return;
+        }
+        stage.commit(tx, events).unwrap();
+        driver.trial.reach_if("stage of takes", !is_into_itself);
+        (reader.name().to_owned(), tags)
+    } else {
+        return;
+    };
+    driver.trial.reach_if("stage into itself", is_into_itself);
+    driver.history.propose(|model| {
+        model.finish(&name, &taken);
+        match is_into_itself {
+            true => model.put(&results, driver.now_ms, 0),
+            false => model.staged.extend(&results),
+        }
+    });
+    if is_into_itself {
+        // A stage gives no receipt, and ids must be learnt in their order.
+        driver.learn_ids();
+    }
+    driver.returned(true);
+}
