@@ -71,8 +71,8 @@ fn words(values: &[u32]) -> Vec<u8> {
 }
 
 /// Wraps an encoded state in a valid envelope.
-pub fn seal_snapshot(state: &[u8], stride: u32) -> Vec<u8> {
-    let checked = [&words(&[1, state.len() as u32, stride]), state].concat();
+pub fn seal_snapshot(version: u32, state: &[u8], stride: u32) -> Vec<u8> {
+    let checked = [&words(&[version, state.len() as u32, stride]), state].concat();
     [b"FILECHAN".as_slice(), &hash(&checked).to_le_bytes(), &checked].concat()
 }
 
@@ -96,6 +96,7 @@ impl Frame {
 /// A data file or a checkpoint, taken apart.
 #[derive(Clone)]
 pub struct Parts {
+    pub version: u32,
     pub state: Vec<u8>,
     pub frames: Vec<Frame>,
     number: u32,
@@ -118,12 +119,20 @@ impl Parts {
             frames.push(Frame { epoch: field(8)?, synced: field(12)?, records, events });
             at += len;
         }
-        Some(Self { state, frames, number, stride, salt, original: bytes.to_vec() })
+        Some(Self {
+            version: word(bytes, 12)?,
+            state,
+            frames,
+            number,
+            stride,
+            salt,
+            original: bytes.to_vec(),
+        })
     }
 
     /// The file's bytes, with every length, offset and checksum made right.
     pub fn seal(&self) -> Vec<u8> {
-        let mut bytes = seal_snapshot(&self.state, self.stride);
+        let mut bytes = seal_snapshot(self.version, &self.state, self.stride);
         if self.stride > 0 {
             bytes.resize(self.stride as usize, 0);
             bytes = bytes.repeat(2);

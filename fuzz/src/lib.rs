@@ -3,17 +3,23 @@
 pub mod forge;
 pub mod scenes;
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use file_channel::testing::SimDisk;
+use file_channel::testing::{SimClock, SimDisk};
 use file_channel::{Event, FileChannel, FileOptions};
 
 pub const DIR: &str = "/channel";
 
-/// The smallest files, no waiting and no background thread.
+pub const HOUR: Duration = Duration::from_secs(3600);
+
+pub fn new_clock() -> SimClock {
+    SimClock::new(SystemTime::UNIX_EPOCH + 500_000 * HOUR)
+}
+
+/// The smallest files, no waiting, no background thread, and a clock that stands still.
 pub fn options(disk: &SimDisk) -> FileOptions {
     let options = FileChannel::options().disk(disk.clone()).without_background_thread();
-    options.max_file_size(4096).min_free_space(0).keep_alive(Duration::ZERO)
+    options.clock(new_clock()).max_file_size(4096).min_free_space(0).keep_alive(Duration::ZERO)
 }
 
 /// No two numbers give the same event.

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use file_channel::testing::SimDisk;
+use file_channel::testing::{SimClock, SimDisk};
 use file_channel::{
-    Compression, Event, FileChannel, FileOptions, Result, Take, Transaction, inspect,
+    Compression, Event, FileChannel, FileOptions, Result, Seek, Take, Transaction, inspect,
 };
 
 use crate::forge::Parts;
-use crate::{DIR, event, options};
+use crate::{DIR, HOUR, event, new_clock, options};
 
 const KEYS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/keys/a-then-b");
 
@@ -78,6 +78,38 @@ fn play(packing: Packing) -> Result<Vec<Scene>> {
     let ids = stage.channel.commit_prepared("put")?.ids;
     stage.committed.extend(ids.zip(events(200..206, 120)));
     stage.taking(16)?.commit()?;
+    stage.capture();
+    play_version_2(stage)
+}
+
+/// Its wall clock is behind that of later opens, for which all is therefore due.
+fn play_version_2(mut stage: Stage) -> Result<Vec<Scene>> {
+    let clock = SimClock::new(new_clock().now() - 100 * HOUR);
+    stage.channel.close()?;
+    let options = stage.packing.options(&stage.disk).clock(clock.clone());
+    stage.channel = options.max_age(10 * HOUR).retain(HOUR).max_attempts(5).open(DIR)?;
+    let other = stage.channel.add_reader("other", Seek::End)?;
+    clock.advance(11 * HOUR);
+    stage.channel.run_maintenance()?;
+
+    stage.put(300..302, 2)?;
+    stage.channel.receive(None)?.expect("it is due").retry_after(HOUR)?;
+    for first in (310..340).step_by(3) {
+        stage.put(first..first + 3, 60)?;
+        stage.taking(9)?.commit()?;
+        other.drop_oldest(9)?;
+    }
+    clock.advance(2 * HOUR);
+    stage.channel.run_maintenance()?;
+    stage.put(340..344, 2)?;
+    stage.taking(2)?.commit()?;
+    other.receive(None)?.expect("it is due").ack()?;
+    let mut tx = stage.channel.begin()?;
+    tx.put_delayed(&events(350..352, 2), HOUR)?;
+    stage.written.extend(events(350..352, 2));
+    stage.committed.extend(tx.commit()?.ids.zip(events(350..352, 2)));
+    stage.capture();
+    stage.channel.close()?;
     stage.capture();
     Ok(stage.scenes)
 }

@@ -30,7 +30,7 @@ const PACKINGS: [Option<Compression>; 4] =
 static SAMPLES: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
     let mut samples = Vec::new();
     for (_, parts) in scenes::all().into_iter().flat_map(|scene| scene.files) {
-        assert!(fuzzing::snapshot(&seal_snapshot(&parts.state, 0)));
+        assert!(fuzzing::snapshot(&seal_snapshot(parts.version, &parts.state, 0)));
         assert!(parts.frames.iter().all(|frame| fuzzing::records(&frame.records)));
         for frame in &parts.frames {
             if let Some([packing, 0]) = frame.packing() {
@@ -58,6 +58,8 @@ libfuzzer_sys::fuzz_target!(init: LazyLock::force(&SAMPLES), |input: Input| {
         fuzzing::events(&bytes, input.count.into(), input.intact, packing);
     }
     fuzzing::snapshot(&bytes);
-    fuzzing::snapshot(&seal_snapshot(&bytes, 0));
-    fuzzing::snapshot(&seal_snapshot(&bytes, input.stride));
+    for version in [1, 2] {
+        fuzzing::snapshot(&seal_snapshot(version, &bytes, 0));
+        fuzzing::snapshot(&seal_snapshot(version, &bytes, input.stride));
+    }
 });

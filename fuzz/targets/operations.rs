@@ -2,12 +2,15 @@
 #![no_main]
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use arbitrary::Arbitrary;
 use file_channel::inspect::{self, Isolation};
 use file_channel::testing::{Fault, SimDisk};
-use file_channel::{Event, FileBackedTransaction, FileChannel, Result, Take, Transaction};
-use file_channel_fuzz::{DIR, event, options};
+use file_channel::{
+    Delivery, Event, FileBackedTransaction, FileChannel, Result, Seek, Take, Transaction,
+};
+use file_channel_fuzz::{DIR, HOUR, event, options};
 
 const MAX_STEPS: usize = 40;
 
@@ -20,10 +23,33 @@ struct Input {
 
 #[derive(Debug, Arbitrary)]
 enum Operation {
-    Put { count: u8, repeats: u8, cursor: Option<u8>, end: End },
-    Take { count: u8, keep: u8, cursor: Option<u8>, end: End },
-    Decide { index: u8, commit: bool },
+    Put {
+        count: u8,
+        repeats: u8,
+        cursor: Option<u8>,
+        end: End,
+    },
+    Take {
+        count: u8,
+        keep: u8,
+        cursor: Option<u8>,
+        end: End,
+    },
+    Decide {
+        index: u8,
+        commit: bool,
+    },
     DropOldest(u8),
+    /// Receives an event, and has it retried at once or else acknowledges it.
+    Receive {
+        retries: bool,
+    },
+    /// Puts an event that is due only after the run.
+    Delay,
+    /// Adds a second reader, at the end, or removes it.
+    ToggleReader,
+    TakeAsOther(u8),
+    Sweep,
     Checkpoint,
     Reopen,
 }
@@ -53,31 +79,44 @@ struct Work {
 struct Model {
     /// Events in prepared takes are still here.
     queue: Vec<Event>,
+    /// What the second reader has left, if there is one.
+    other: Option<Vec<Event>>,
+    delayed: Vec<Event>,
     prepared: BTreeMap<String, Work>,
     cursor: Option<u8>,
 }
 
 impl Model {
     fn available(&self, count: u8) -> Vec<Event> {
-        let is_free = |event: &&Event| self.prepared.values().all(|it| !it.takes.contains(event));
+        let is_free = |event: &&Event| {
+            !self.delayed.contains(event)
+                && self.prepared.values().all(|it| !it.takes.contains(event))
+        };
         self.queue.iter().filter(is_free).take(count.into()).cloned().collect()
     }
 
     fn commit(&mut self, work: Work) {
         self.queue.retain(|event| !work.takes.contains(event));
+        self.other.iter_mut().for_each(|other| other.extend(work.puts.clone()));
         self.queue.extend(work.puts);
         self.cursor = work.cursor.or(self.cursor);
     }
 
     fn matches(&self, channel: &FileChannel, disk: &SimDisk) -> bool {
-        let peek = inspect::peek(DIR, &options(disk)).unwrap();
-        let stored = peek.isolation(Isolation::ReadUncommitted).map(Result::unwrap);
-        let undecided = self.prepared.values().flat_map(|work| &work.puts);
+        let stats = channel.stats();
+        let has_left = |name: &str, left: &[Event]| {
+            let peek = inspect::peek(DIR, &options(disk)).unwrap().reader(name).unwrap();
+            let stored = peek.isolation(Isolation::ReadUncommitted).map(Result::unwrap);
+            let undecided = self.prepared.values().flat_map(|work| &work.puts);
+            stored.eq(left.iter().chain(undecided).cloned())
+                && stats.readers[name].events == left.len() as u64
+        };
         let xids = channel.prepared().unwrap().into_iter().map(|prepared| prepared.xid);
-        stored.eq(self.queue.iter().chain(undecided).cloned())
+        stats.readers.contains_key("other") == self.other.is_some()
+            && has_left("default", &self.queue)
+            && self.other.iter().all(|left| has_left("other", left))
             && xids.eq(self.prepared.keys().cloned())
             && channel.cursor("c").unwrap().map(|value| value[0]) == self.cursor
-            && channel.stats().events == self.queue.len() as u64
     }
 }
 
@@ -122,12 +161,51 @@ impl Run {
                 self.channel.commit_prepared(&xid).map(|receipt| self.check_ids(receipt.ids))
             }
             Operation::DropOldest(count) => {
-                let takes = self.model.available(count % 4);
+                // A drop does not wait until an event is due.
+                let takes =
+                    Model { delayed: Vec::new(), ..self.model.clone() }.available(count % 4);
                 let expected = takes.len() as u64;
                 self.model.commit(Work { takes, ..Work::default() });
-                let dropped = self.channel.drop_oldest((count % 4).into());
+                let dropped = self.channel.reader("default")?.drop_oldest((count % 4).into());
                 dropped.map(|dropped| assert_eq!(dropped, expected))
             }
+            Operation::Receive { retries } => {
+                let (job, takes) =
+                    (self.channel.receive(Some(Duration::ZERO))?, self.model.available(1));
+                assert_eq!(job.as_ref().map(Delivery::event), takes.first());
+                let Some(job) = job else { return Ok(()) };
+                if *retries {
+                    return job.retry_after(Duration::ZERO);
+                }
+                self.model.commit(Work { takes, ..Work::default() });
+                job.ack()
+            }
+            Operation::Delay => {
+                let (puts, mut tx) = (vec![event(self.next_number, 1)], self.channel.begin()?);
+                self.next_number += 1;
+                tx.put_delayed(&puts, HOUR)?;
+                self.model.delayed.extend(puts.clone());
+                self.finish(tx, Work { puts, ..Work::default() }, &End::Commit)
+            }
+            Operation::ToggleReader if self.model.other.take().is_some() => {
+                self.channel.remove_reader("other")
+            }
+            Operation::ToggleReader => {
+                self.model.other = Some(Vec::new());
+                self.channel.add_reader("other", Seek::End).map(drop)
+            }
+            Operation::TakeAsOther(count) => {
+                let Model { other: Some(left), delayed, .. } = &mut self.model else {
+                    return Ok(());
+                };
+                let mut tx = self.channel.reader("other")?.begin()?;
+                let takes = tx.take_batch(Take::events((*count).into()))?;
+                let due = left.iter().filter(|event| !delayed.contains(event));
+                assert!(due.take((*count).into()).eq(&takes));
+                left.retain(|event| !takes.contains(event));
+                tx.commit().map(drop)
+            }
+            Operation::Sweep => self.channel.run_maintenance(),
             Operation::Checkpoint => self.channel.checkpoint(),
             Operation::Reopen => self.channel.reopen(),
         }

@@ -201,7 +201,12 @@ fn repair_it(disk: &SimDisk, judge: &Judge) {
         }
         opened => opened.expect("a repaired channel opens"),
     };
-    let in_prepared_takes = channel.stats().takes_in_flight;
-    let drained = use_it(&channel, judge).expect("a repaired channel works");
-    assert_eq!(drained as u64 + in_prepared_takes, found.events);
+    let stats = channel.stats();
+    // A forged snapshot may have renamed the reader.
+    let Some(own) = stats.readers.get("default") else { return };
+    let drained = use_it(&channel, judge).expect("a repaired channel works") as u64;
+    assert_eq!(drained, own.available);
+    if stats.readers.len() == 1 && own.deferred == 0 && stats.retained == 0 {
+        assert_eq!(drained + stats.takes_in_flight, found.events);
+    }
 }

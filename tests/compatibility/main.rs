@@ -1,9 +1,12 @@
-//! Every release must open what the first one wrote.
+//! Every release must open what earlier ones wrote.
 //!
-//! `v1/` came from `write.rs`, and uses every feature of format version 1. Never change it: a new
-//! format gets a directory of its own, from
-//! `KEEP_FIXTURE=tests/compatibility/v2 cargo test --features zstd --test compatibility`.
+//! `v1/` came from `write.rs` and `v2/` from `second.rs`, and each uses every feature of its format
+//! version. Never change them: a new format gets a directory of its own. A test that writes one keeps
+//! it at the path in `KEEP_FIXTURE`.
 
+mod second;
+#[path = "../common/version_2.rs"]
+mod version_2;
 #[cfg(feature = "zstd")]
 mod write;
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use file_channel::sink::{CoordinatedDriver, DirectorySink, DriverOptions};
 use file_channel::{
-    Channel, Compression, FileBackedTransaction, FileChannel, OnDamage, Take, Transaction, inspect,
+    Compression, FileBackedTransaction, FileChannel, OnDamage, Take, Transaction, inspect,
 };
 
 use crate::{copy, events};

@@ -4,8 +4,11 @@ mod age;
 mod asynchronous;
 mod dead_letters;
 mod deliveries;
+mod flipped_bytes;
 mod readers;
 mod space;
 mod stages;
 mod support;
+#[path = "../common/version_2.rs"]
+mod version_2;
 mod versions;
