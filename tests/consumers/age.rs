@@ -126,3 +126,22 @@ fn retained_events_never_block_a_put() {
         assert_eq!(drain(&log), list(count - retained..count));
     }
 }
+
+#[test]
+fn an_event_that_grows_too_old_while_it_waits_is_passed_over_before_any_maintenance() {
+    let world = World::new();
+    let log = world.open(|options| options.max_age(MINUTE));
+    put(&log, 1..2);
+    expect(&log, 1, 1).retry_after(SECOND).unwrap();
+    try_put(&log, 2..3, SECOND).unwrap();
+    world.clock.advance(2 * MINUTE);
+    put(&log, 3..4);
+
+    // In a thread, so that a take which never returns fails the test.
+    let (taken, outcome) = std::sync::mpsc::channel();
+    let taker = log.clone();
+    std::thread::spawn(move || taken.send(take(&taker, 10)));
+    assert_eq!(outcome.recv_timeout(20 * SECOND), Ok(vec![3]));
+    log.run_maintenance().unwrap();
+    assert_eq!((log.stats().expired, log.stats().events), (2, 0));
+}

@@ -256,7 +256,9 @@ impl Takers {
             );
             for expired in batch.expired.drain(..) {
                 self.ledger.unclaim(Some(reader), [expired.clone()]);
-                self.ledger.lock().claims_mut().0.hide(reader, expired);
+                let mut entries = self.ledger.lock();
+                let (claims, state) = entries.claims_mut();
+                claims.hide(state, reader, expired);
             }
             if !ids.is_empty() {
                 let is_full = read.is_ok();

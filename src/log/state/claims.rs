@@ -216,8 +216,14 @@ impl Claims {
     }
 
     /// Keeps events that are too old from a reader, until their removal has been logged.
-    pub fn hide(&mut self, reader: ReaderId, ids: Range<u64>) {
-        self.readers.get_mut(&reader).into_iter().for_each(|own| own.hidden.insert(ids.clone()));
+    pub fn hide(&mut self, state: &State, reader: ReaderId, ids: Range<u64>) {
+        if let (Some(own), Some(stored)) =
+            (self.readers.get_mut(&reader), state.readers.by_id.get(&reader))
+        {
+            // One that had waited has a timer that is due, which would bring it straight back.
+            own.wake_due(stored, &self.discarding, &self.clock);
+            own.hidden.insert(ids);
+        }
     }
 
     /// Ends the claim on an event whose retry could not be logged, and still makes it wait.
