@@ -4,6 +4,7 @@ mod age;
 mod asynchronous;
 mod dead_letters;
 mod deliveries;
+mod races;
 mod readers;
 mod space;
 mod stages;
