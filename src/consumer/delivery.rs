@@ -245,7 +245,7 @@ impl Settlement {
     }
 
     /// Puts an event into the deliveries' own channel, in the same commit. It is stored if and only if
-    /// they are settled.
+    /// they are settled. Such a settlement cannot also reject.
     pub fn put(&mut self, event: Event) {
         self.puts.push(event);
     }

@@ -78,14 +78,17 @@ impl FileSettler {
         Ok(())
     }
 
-    fn stage(&self, deliveries: Vec<(Handle, Outcome)>) -> Staged {
+    /// With `has_puts` all must be in one commit, so the next receive sets aside a last attempt that failed.
+    fn stage(&self, deliveries: Vec<(Handle, Outcome)>, has_puts: bool) -> Staged {
         let (mut tx, mut rejections, mut refused) =
             (LogTransaction::new(self.log.clone(), None), Vec::new(), Ok(()));
         for (handle, outcome) in deliveries {
             let staged = match outcome {
                 Outcome::Ack => tx.acknowledge(&handle),
                 Outcome::Release => tx.give_back(&handle),
-                Outcome::Retry(delay) if !self.log.dispatcher().is_last_attempt(&handle) => {
+                Outcome::Retry(delay)
+                    if has_puts || !self.log.dispatcher().is_last_attempt(&handle) =>
+                {
                     tx.retry(&handle, delay)
                 }
                 Outcome::Retry(_) => {
@@ -120,22 +123,17 @@ impl Settler for FileSettler {
 
     fn settle(&self, Outcomes { deliveries, puts, wait }: Outcomes) -> Result<()> {
         self.instance.check_process()?;
-        let Staged { mut tx, rejections, refused } = self.stage(deliveries);
+        let Staged { mut tx, rejections, refused } = self.stage(deliveries, !puts.is_empty());
         if let Some((wait, stop)) = wait.filter(|_| !puts.is_empty()) {
             tx.set_keep_alive(wait);
             tx.stop_on(&stop);
         }
-        let rejections_hold = || {
-            rejections
-                .iter()
-                .try_for_each(|(handle, _)| self.log.dispatcher().extend(handle, Duration::ZERO))
-        };
-        let put = match puts.is_empty() {
-            true => Ok(()),
-            false => refused
-                .clone()
-                .and_then(|()| rejections_hold())
-                .and_then(|()| tx.put_beside_takes(&puts)),
+        let put = match (puts.is_empty(), rejections.is_empty()) {
+            (true, _) => Ok(()),
+            (false, true) => refused.clone().and_then(|()| tx.put_beside_takes(&puts)),
+            (false, false) => Err(Error::invalid(
+                "a rejection is a commit of its own, so a settlement with puts cannot have one: reject it apart",
+            )),
         };
         if let Err(error) = put {
             tx.undo_settling();
@@ -164,7 +162,7 @@ impl Settler for FileSettler {
                     self.workers.run(settle).await
                 };
             }
-            let Staged { tx, refused, .. } = self.stage(outcomes.deliveries);
+            let Staged { tx, refused, .. } = self.stage(outcomes.deliveries, false);
             tx.commit_detached().await.and(refused)
         })
     }
@@ -194,7 +192,7 @@ impl Settler for FileSettler {
 
     fn begin_acknowledging(&self, handles: &[Handle]) -> Result<Box<dyn AsyncTransaction>> {
         let Staged { mut tx, refused, .. } =
-            self.stage(handles.iter().map(|it| (*it, Outcome::Ack)).collect());
+            self.stage(handles.iter().map(|it| (*it, Outcome::Ack)).collect(), false);
         refused.inspect_err(|_: &Error| tx.undo_settling())?;
         Ok(Box::new(OwnedTransaction::wrap(tx, &self.instance)))
     }

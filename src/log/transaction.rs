@@ -1,5 +1,6 @@
 //! A transaction on one open log.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -511,9 +512,13 @@ impl Drop for LogTransaction {
         if let Some(due_ms) = self.postponed_to {
             let ids = self.batch.taken.drain(..).flat_map(|taken| taken.ids);
             self.attempts.extend(ids.map(|id| (id, Attempts { due_ms, ..Attempts::default() })));
-        } else if self.attempts.is_empty() && self.has_claims() && !self.settled.is_empty() {
-            // Deliveries whose acknowledgement could not be logged have not failed.
+        } else if !self.batch.taken.is_empty() && !self.settled.is_empty() {
+            // Deliveries whose acknowledgement could not be logged have not failed. Retried ones have.
+            let retries = std::mem::take(&mut self.attempts);
+            let retried = BTreeSet::from_iter(retries.iter().map(|(id, _)| *id));
+            self.settled.retain(|(id, _)| !retried.contains(id));
             self.undo_settling();
+            self.attempts = retries;
         }
         if self.has_claims() {
             self.log.ledger.unclaim_for(&self.claims_as(Verdict::Note));

@@ -86,3 +86,17 @@ fn a_full_destination_or_a_late_delivery_changes_nothing() {
     assert!(matches!(stage.commit(late, [event(1)]), Err(Error::LeaseExpired { .. })));
     assert_eq!((from.stats().events, to.stats().events), (1, 0));
 }
+
+#[test]
+fn a_settlement_with_puts_cannot_reject_and_then_changes_nothing() {
+    let world = World::new();
+    let jobs = world.open(|options| options.max_attempts(5));
+    put(&jobs, 1..3);
+    let mut settlement = Settlement::new();
+    settlement.ack(expect(&jobs, 1, 1));
+    settlement.reject(expect(&jobs, 2, 1), "no");
+    settlement.put(event(3));
+    assert_says(settlement.commit(), "reject it apart");
+    (1..3).for_each(|id| expect(&jobs, id, 1).ack().unwrap());
+    assert_eq!(jobs.stats().events, 0);
+}

@@ -86,7 +86,7 @@ fn a_settlement_gives_each_delivery_its_own_fate() {
         settlement.ack(ack);
         settlement.retry(retry);
         settlement.retry_after(later, HOUR);
-        settlement.reject(reject, "bad");
+        reject.reject("bad").unwrap();
         settlement.release(release);
         settlement.put(Event::new("new"));
         settlement.commit().unwrap();
