@@ -48,6 +48,8 @@ pub(crate) struct Sweeper {
 
 #[derive(Default)]
 struct Progress {
+    /// The wall clock's offset at the open, or in a snapshot since.
+    safe_offset_ms: i64,
     past_retention: AgeCursor,
     past_max_age: AgeCursor,
     /// How far the active file is known to hold no events, and the time of the first that it does hold.
@@ -69,8 +71,12 @@ impl Sweeper {
         maintenance: &Arc<Maintenance>,
         ledger: &Arc<Ledger>,
     ) -> Self {
+        let safe_offset_ms = ledger.lock().state().times.offset_ms;
         Self {
-            progress: Mutex::ranked(Rank::Sweeper, Progress::default()),
+            progress: Mutex::ranked(
+                Rank::Sweeper,
+                Progress { safe_offset_ms, ..Progress::default() },
+            ),
             clock: clock.clone(),
             settings: settings.clone(),
             packer: packer.clone(),
@@ -99,6 +105,7 @@ impl Sweeper {
     pub fn sweep(&self) -> Result<()> {
         let progress = &mut *self.progress.lock();
         self.record_clock()?;
+        warn_on_error("start a file after a step of the clock", self.secure_clock(progress));
         self.dispatcher.end_overdue_leases()?;
         self.expire(progress)?;
         self.end_retention(progress)?;
@@ -139,6 +146,17 @@ impl Sweeper {
         } else {
             self.committer.commit_group([Request::new(records, true)])
         }
+    }
+
+    /// Puts a new offset into a file's snapshots. Damage to the one frame that records it would
+    /// otherwise age every event by the step.
+    fn secure_clock(&self, progress: &mut Progress) -> Result<()> {
+        let offset_ms = self.ledger.read_state(|state| state.times.offset_ms)?;
+        if offset_ms != progress.safe_offset_ms {
+            self.maintenance.roll_home()?;
+            progress.safe_offset_ms = offset_ms;
+        }
+        Ok(())
     }
 
     fn expire(&self, progress: &mut Progress) -> Result<()> {

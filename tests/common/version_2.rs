@@ -68,9 +68,8 @@ pub fn write(options: FileOptions, dir: &Path) -> Result<FileChannel> {
     tx.take()?;
     tx.prepare_as("x", "test", b"")?;
     channel.receive(None)?.unwrap().retry_after(HOUR)?;
-    put(&channel, 108..109, 2 * HOUR)?;
     clock.set_wall(clock_at_the_end().now());
-    channel.run_maintenance().map(|()| channel)
+    put(&channel, 108..109, 2 * HOUR).map(|()| channel)
 }
 
 pub fn assert_has_every_record(options: &FileOptions, dir: &Path) {

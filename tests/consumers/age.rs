@@ -74,6 +74,22 @@ fn a_first_contact_with_a_time_server_expires_nothing_then_or_after_a_restart() 
 }
 
 #[test]
+fn a_step_that_maintenance_has_seen_survives_damage_to_every_frame_since_the_puts() {
+    let mut world = World::new();
+    let log = world.open(an_hour_at_most);
+    put(&log, 1..3);
+    let file = world.disk.files().into_iter().rfind(|it| it.to_string_lossy().contains("log-"));
+    let file = file.unwrap();
+    let before = world.disk.read_file(&file).unwrap();
+    world.clock.set_wall(world.clock.now() + 1000 * HOUR);
+    log.run_maintenance().unwrap();
+    world.kill();
+    world.disk.write_file(&file, &before).unwrap();
+    world.disk.delete_file("/channel/checkpoint").unwrap();
+    assert_eq!(take(&world.open(an_hour_at_most), 9), [1, 2]);
+}
+
+#[test]
 fn a_step_just_before_a_commit_or_a_close_expires_nothing() {
     for closes in [false, true] {
         let mut world = World::new();

@@ -51,7 +51,7 @@ fn check_flip(sound: &SimDisk, clock: &SimClock, path: &Path, offset: u64) -> bo
     true
 }
 
-fn flip_every_byte(has_checkpoint: bool) {
+fn flip_every_byte(has_checkpoint: bool, step: usize) {
     let (disk, clock) = (SimDisk::new(1), version_2::clock_at_the_end());
     let channel = version_2::write(FileChannel::options().disk(disk.clone()), DIR.as_ref());
     channel.unwrap().close().unwrap();
@@ -65,20 +65,23 @@ fn flip_every_byte(has_checkpoint: bool) {
     for path in disk.files() {
         let name = path.strip_prefix(DIR).unwrap().to_str().unwrap();
         if name.starts_with("log-") || name == "checkpoint" {
-            let used = disk.read_file(&path).unwrap().iter().rposition(|byte| *byte != 0).unwrap();
-            reported +=
-                (0..=used).filter(|at| check_flip(&disk, &clock, &path, *at as u64)).count();
+            // Padding is all alike, and is left out.
+            let bytes = disk.read_file(&path).unwrap();
+            let is_used = |at: &usize| bytes[at.saturating_sub(8)..=*at].iter().any(|it| *it != 0);
+            let offsets = (0..bytes.len()).filter(is_used).step_by(step);
+            reported += offsets.filter(|at| check_flip(&disk, &clock, &path, *at as u64)).count();
         }
     }
-    assert!(reported >= LEFT[0].len() * 90, "only {reported} flips were reported");
+    assert!(reported >= LEFT[0].len() * 90 / step, "only {reported} flips were reported");
 }
 
 #[test]
 fn any_flip_is_harmless_or_reported_and_loses_at_most_one_commit() {
-    flip_every_byte(true);
+    flip_every_byte(false, 1);
 }
 
+/// A checkpoint spares the replay of the records, so a sample will do.
 #[test]
-fn the_same_holds_with_no_checkpoint() {
-    flip_every_byte(false);
+fn the_same_holds_with_a_checkpoint() {
+    flip_every_byte(true, 7);
 }

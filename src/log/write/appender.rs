@@ -209,7 +209,12 @@ impl Appender {
             }
             Verdict::Prepare { time_ms: time, .. } => *time = time_ms,
             Verdict::Open { skip, .. } => (epoch, next_id) = (self.epoch, next.id + *skip),
-            Verdict::Close { next_id } => *next_id = next.id,
+            Verdict::Close { next_id } => {
+                *next_id = next.id;
+                // Said again, since damage to its only record would age every event by the step.
+                let offset_ms = self.ledger.lock().state().times.offset_ms;
+                request.records.consumer.clock_offset_ms = Some(offset_ms).filter(|it| *it != 0);
+            }
             _ => {}
         }
         let (records, events) = (writer.encode_records(&request.records), request.events.section());
