@@ -90,7 +90,7 @@ fn closing_answers_every_async_call() {
 fn a_cancelled_take_has_returned_its_event_by_the_time_that_it_is_dropped() {
     explore(|disk| {
         let channel = options(&disk).open(DIR).unwrap();
-        (0..2).for_each(|number| drop(put(&channel, number).unwrap()));
+        (0..2).for_each(|number| _ = put(&channel, number).unwrap());
         drop(cancel(channel.take_async(Take::events(1).wait(FOREVER))));
         assert_eq!(drain(&channel), [0, 1]);
     });
