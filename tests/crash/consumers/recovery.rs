@@ -140,6 +140,10 @@ impl Expected<'_> {
         let clock = SimClock::new(self.wall);
         let common = self.setup.common_options(disk, &clock, rng);
         let channel = open_undamaged(disk, &self.setup.source_options(&common, self.is_new));
+        if self.setup.expires {
+            // An open moves dead letters after its own maintenance, which had to spare them.
+            channel.run_maintenance().unwrap();
+        }
         let destination = self.setup.has_destination.then(|| common.open(DESTINATION).unwrap());
         let (now_ms, ids, mut candidates) = (self.now_ms, self.ids.clone(), candidates.to_vec());
         candidates.iter_mut().for_each(|model| model.open(now_ms));
