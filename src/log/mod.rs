@@ -137,7 +137,7 @@ impl Log {
             (state.position.at(replayed.confirmed), space.usage(state.position.file));
         let schedule = Arc::new(Schedule::new(&settings));
         if plan.has_maintenance_thread && whole_state.queue.runs().len() > MANY_RUNS {
-            schedule.leave_checkpoints_to_thread();
+            schedule.put_off_first_checkpoint();
         }
         let claims = Claims::new(&whole_state, &settings, clock.clone());
         let ledger = Arc::new(Ledger::new(whole_state, claims, synced, usage));

@@ -77,7 +77,9 @@ impl Schedule {
         pending.is_checkpoint_slow = pending.has_thread && 16 * len > BYTES_BETWEEN_CHECKPOINTS;
     }
 
-    pub fn leave_checkpoints_to_thread(&self) {
+    /// For an open with a large state, whose copying would hold up the first calls.
+    pub fn put_off_first_checkpoint(&self) {
+        self.note_checkpoint_begun();
         self.pending.lock().is_checkpoint_slow = true;
     }
 
