@@ -21,11 +21,16 @@ impl RealFile {
         Self { file: CloseOnFork::new(file), uncached: OnceLock::new() }
     }
 
-    /// By descriptor, because the file has been renamed since it was opened.
+    /// For writes from `offset` on. It is opened by descriptor, because the file has been renamed.
     #[cfg(target_os = "linux")]
-    fn open_uncached(&self) -> Option<File> {
-        use rustix::fs::{Mode, OFlags};
+    fn open_uncached(&self, offset: u64) -> Option<File> {
+        use rustix::fs::{Advice, Mode, OFlags, fadvise};
         use std::os::unix::fs::MetadataExt;
+        // While a file has any page in the cache, each uncached write searches that twice. A new
+        // data file has only its snapshots there, and nobody is about to read them.
+        if let Some(len) = std::num::NonZero::new(offset).filter(|len| len.get() <= 64 << 10) {
+            let _ = fadvise(&*self.file, 0, Some(len), Advice::DontNeed);
+        }
         let path = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&*self.file));
         let flags = OFlags::WRONLY | OFlags::DIRECT | OFlags::CLOEXEC;
         let opened = File::from(rustix::fs::open(path, flags, Mode::empty()).ok()?);
@@ -34,7 +39,7 @@ impl RealFile {
     }
 
     #[cfg(not(target_os = "linux"))]
-    fn open_uncached(&self) -> Option<File> {
+    fn open_uncached(&self, _offset: u64) -> Option<File> {
         None
     }
 }
@@ -52,7 +57,8 @@ impl DiskFile for RealFile {
     }
 
     fn write_uncached(&self, pages: &[u8], offset: u64) -> io::Result<usize> {
-        let uncached = self.uncached.get_or_init(|| self.open_uncached().map(CloseOnFork::new));
+        let uncached =
+            self.uncached.get_or_init(|| self.open_uncached(offset).map(CloseOnFork::new));
         match uncached.as_ref().map(|file| file.write_at(pages, offset)) {
             // The device wants a coarser alignment.
             Some(Err(error)) if error.kind() == io::ErrorKind::InvalidInput => {}

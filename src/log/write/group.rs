@@ -79,8 +79,10 @@ impl<R> Future for Ticket<R> {
 
 pub(crate) struct GroupCommit<R> {
     gather: Mutex<Gather<R>>,
-    /// Wakes standbys: a group has been written.
+    /// Wakes a standby that arrived while the group before its own was being written.
     group_done: Condvar,
+    /// Ends a standby's timer, because another thread leads its round.
+    leader_found: Condvar,
     thread_wanted: Condvar,
 }
 
@@ -133,6 +135,7 @@ impl<R> GroupCommit<R> {
         Self {
             gather: Mutex::new(gather),
             group_done: Condvar::new(),
+            leader_found: Condvar::new(),
             thread_wanted: Condvar::new(),
         }
     }
@@ -142,6 +145,7 @@ impl<R> GroupCommit<R> {
         let mut gather = self.gather.lock();
         if gather.requests.is_empty() && gather.expected == 1 && !gather.is_writing {
             self.write(gather, std::slice::from_mut(&mut request), 1, write);
+            self.group_done.notify_all();
             return request;
         }
         let ticket = gather.push(request);
@@ -194,7 +198,7 @@ impl<R> GroupCommit<R> {
         let (at_first, mut time) = (gather.requests.len(), gather.gather_time);
         while gather.is_open_for(ticket) && !gather.is_complete() {
             let before = gather.requests.len();
-            self.group_done.wait_for(gather, time);
+            self.leader_found.wait_for(gather, time);
             if gather.is_open_for(ticket) && gather.requests.len() == at_first {
                 gather.last_skip = (gather.last_skip * 2).clamp(1, MAX_SKIPPED_ROUNDS);
                 gather.skip_rounds = gather.last_skip;
@@ -216,15 +220,20 @@ impl<R> GroupCommit<R> {
         let round = std::mem::replace(&mut gather.round, Round::new());
         let threads = size - std::mem::take(&mut gather.detached);
         gather.has_standby = false;
+        // The standby joins the sleepers while the disk works, when that holds up nobody.
+        self.leader_found.notify_all();
         self.write(gather, &mut requests, threads, write);
 
         round.written.set(requests.into_iter().map(|request| Mutex::new(Some(request))).collect());
+        // Only now: the next group waits for these threads, and its standby would get in their way.
+        self.group_done.notify_all();
         let wakers = std::mem::take(&mut *round.wakers.lock());
         // One executor's panic must not keep the others' tasks asleep.
         wakers.into_iter().for_each(|waker| drop(catch_panic(|| waker.wake())));
     }
 
-    /// Writes `requests`, of which `threads` have a thread waiting, and says what to expect next.
+    /// Writes `requests`, of which `threads` have a thread waiting, and says what to expect next. The
+    /// caller must then notify `group_done`.
     fn write(
         &self,
         mut gather: MutexGuard<'_, Gather<R>>,
@@ -246,8 +255,6 @@ impl<R> GroupCommit<R> {
                 None => gather.expected = worth_waiting_for(threads + gather.requests.len()),
             }
         }
-        // Under the lock, so that it cannot cut short the wait of a later round's standby.
-        self.group_done.notify_all();
         if gather.detached > 0 {
             self.thread_wanted.notify_one();
         }
