@@ -6,6 +6,7 @@
 mod accounting;
 mod advice;
 mod carrying_on;
+mod checkpoints;
 mod contradictions;
 mod damage;
 mod discards;

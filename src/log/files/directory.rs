@@ -12,6 +12,7 @@ use crate::sync::thread;
 use crate::{Backoff, Error, Result};
 
 pub(crate) const CHECKPOINT: &str = "checkpoint";
+pub(crate) const NEXT_CHECKPOINT: &str = "checkpoint-next";
 pub(crate) const SPARE: &str = "spare-log";
 pub(crate) const RESERVE: [&str; 2] = ["reserve-1", "reserve-2"];
 pub(crate) const QUARANTINE: &str = "quarantine";

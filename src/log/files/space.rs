@@ -6,7 +6,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::directory::{self, RESERVE, SPARE, data_file_name};
+use super::directory::{self, NEXT_CHECKPOINT, RESERVE, SPARE, data_file_name};
 use super::index::{DataFile, DataFiles};
 use super::syncer::Syncer;
 use crate::disk::{DiskFile, OpenMode};
@@ -92,13 +92,14 @@ impl Space {
         }
     }
 
-    /// Takes over the spare and reserve files that an earlier run left in `dir`.
+    /// Takes over the spare and reserve files that an earlier run left in `dir`, and removes a
+    /// checkpoint that it did not finish.
     pub fn adopt_leftovers(&mut self, dir: &Path) -> Result<()> {
         for entry in directory::list(self.files.disk(), dir)? {
             let file = DataFile { path: dir.join(&entry.name), len: entry.len };
             if entry.name == SPARE && self.spare.is_none() && self.dirs.iter().any(|d| d == dir) {
                 self.spare = Some(file);
-            } else if entry.name == SPARE {
+            } else if entry.name == SPARE || entry.name == NEXT_CHECKPOINT {
                 self.files.delete(&file.path)?;
             } else if let Some(slot) = RESERVE.iter().position(|name| entry.name == *name)
                 && dir == self.files.home()

@@ -1,7 +1,10 @@
 //! Writing the checkpoint: a later snapshot than the newest data file's, to shorten replay.
 //!
-//! It is overwritten in place and never synced. Nothing depends on it: one that is stale or fails
-//! its checksum only means that replay starts earlier.
+//! It is never synced. Nothing depends on it: one that is stale or fails its checksum only means
+//! that replay starts earlier.
+//!
+//! A kill can stop a write between two pages. So only a checkpoint of one page is overwritten in
+//! place; a longer one is written beside the last, and then renamed over it.
 
 use std::io::{self, IoSlice};
 use std::path::Path;
@@ -9,8 +12,8 @@ use std::sync::Arc;
 
 use crate::Result;
 use crate::disk::{Disk, DiskFile, OpenMode, PAGE_LEN};
-use crate::error::IoContext;
-use crate::log::files::directory::CHECKPOINT;
+use crate::error::{IoContext, is_out_of_space};
+use crate::log::files::directory::{CHECKPOINT, NEXT_CHECKPOINT};
 use crate::log::files::index::DataFiles;
 use crate::log::files::segments::Segments;
 use crate::log::files::syncer::Syncer;
@@ -84,7 +87,7 @@ impl Checkpointer {
         self.segments.expect_snapshots(2 * len.next_multiple_of(PAGE_LEN))?;
 
         let path = self.files.home().join(CHECKPOINT);
-        let written = file.overwrite(self.files.disk(), &path, &bytes, &state).at("write", &path);
+        let written = file.store(self.files.disk(), &path, &bytes, &state).at("write", &path);
         self.schedule.note_checkpoint_len(len);
         self.ledger.lock().count_checkpoint(written.is_ok());
         written
@@ -102,21 +105,48 @@ impl Checkpointer {
 }
 
 impl CheckpointFile {
-    fn overwrite(
+    fn store(
         &mut self,
         disk: &dyn Disk,
         path: &Path,
         bytes: &[u8],
         state: &State,
     ) -> io::Result<()> {
+        match (bytes.len() as u64 > PAGE_LEN).then(|| self.replace(disk, path, bytes)) {
+            Some(replaced) if !replaced.as_ref().is_err_and(is_out_of_space) => replaced?,
+            // On a full disk, a checkpoint that may be torn is better than one that falls behind.
+            _ => self.overwrite(disk, path, bytes, state.key.is_some())?,
+        }
+        self.position = state.position;
+        Ok(())
+    }
+
+    fn replace(&mut self, disk: &dyn Disk, path: &Path, bytes: &[u8]) -> io::Result<()> {
+        self.handle = None;
+        let next = path.with_file_name(NEXT_CHECKPOINT);
+        let file = disk.open(&next, OpenMode::Create)?;
+        // At a rename, ext4 writes out whatever has no blocks yet, which would compete with the log.
+        file.allocate(bytes.len() as u64)
+            .and_then(|()| file.write_all_at(&mut [IoSlice::new(bytes)], 0))
+            .and_then(|()| disk.rename(&next, path))
+            .inspect_err(|_| drop(disk.remove(&next)))
+    }
+
+    fn overwrite(
+        &mut self,
+        disk: &dyn Disk,
+        path: &Path,
+        bytes: &[u8],
+        is_encrypted: bool,
+    ) -> io::Result<()> {
         let is_first = self.handle.is_none();
         let handle = self.handle.take().map_or_else(|| disk.open(path, OpenMode::Create), Ok)?;
         handle.write_all_at(&mut [IoSlice::new(bytes)], 0)?;
         // The end of an older, longer checkpoint may hold values that are not encrypted.
-        if state.key.is_some() && is_first {
+        if is_encrypted && is_first {
             handle.truncate(bytes.len() as u64)?;
         }
-        (self.handle, self.position) = (Some(handle), state.position);
+        self.handle = Some(handle);
         Ok(())
     }
 }
