@@ -1,6 +1,7 @@
 //! What events that are held or deferred cost the rest of a channel.
 
 use std::path::Path;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -9,10 +10,15 @@ use file_channel::{Channel, Delivery, Event, FileChannel, Settlement, SyncPolicy
 use crate::Args;
 use crate::bodies::Bodies;
 use crate::child::{report_and_wait, until_first_line};
+use crate::contenders::OURS;
 use crate::measure::{Ratio, grouped, median, print_heading};
+use crate::restart::open_in_child;
 
 const WAITING: usize = 100_000;
 const HOUR: Duration = Duration::from_secs(3600);
+const SINGLE_PUTS: &str = "during puts of one";
+const LARGE_PUTS: &str = "during puts of 1,000";
+const PUTS_AND_TAKES: &str = "during puts and takes of 1,000";
 
 pub fn run(args: &Args) -> Result<()> {
     takes_beside_waiting_events(args)?;
@@ -95,20 +101,54 @@ pub fn fill(dir: &Path) -> Result<()> {
     report_and_wait("filled")
 }
 
+/// Runs in a child, which is killed in the midst of its `work` once `millis` have passed.
+pub fn work_until_killed(dir: &Path, work: &str, millis: &str) -> Result<()> {
+    let time = Duration::from_millis(millis.parse()?);
+    let (channel, bodies) = (FileChannel::open(dir)?, Bodies::new(256));
+    thread::spawn(move || {
+        thread::sleep(time);
+        report_and_wait("working").ok();
+        // Only if the parent has died.
+        std::process::exit(1)
+    });
+    bodies.batches(0, if work == SINGLE_PUTS { 1 } else { 1000 }).try_for_each(|batch| {
+        put(&channel, batch)?;
+        if work == PUTS_AND_TAKES { take(&channel, batch.len()) } else { Ok(()) }
+    })
+}
+
+/// Each kill falls elsewhere between two checkpoints, so the slowest open matters most.
 fn open_with_deferred_events(args: &Args) -> Result<()> {
-    let (dir, mut samples) = (args.scratch()?, Vec::new());
+    let (dir, mut rng) = (args.scratch()?, fastrand::Rng::with_seed(0));
+    print_heading(&[
+        "Killed, with 100,000 deferred and 10 M queued",
+        "To the first take, ms",
+        "Slowest",
+        "Most resident, MiB",
+    ]);
+    let samples = (0..args.rounds).map(|_| {
+        let dir = args.scratch()?;
+        until_first_line(&["fill-deferred"], dir.path())?;
+        open_in_child(OURS.name, dir.path())
+    });
+    print_opens("just after deferring them", &samples.collect::<Result<Vec<_>>>()?);
+
     until_first_line(&["fill-deferred"], dir.path())?;
-    for _ in 0..args.rounds {
-        let report = until_first_line(&["open", "file-channel"], dir.path())?;
-        let (millis, mebibytes) = report.trim().split_once(' ').context("no report")?;
-        samples.push((millis.parse::<f64>()?, mebibytes.parse::<f64>()?));
+    for work in [SINGLE_PUTS, LARGE_PUTS, PUTS_AND_TAKES] {
+        let samples = (0..4 * args.rounds).map(|_| {
+            until_first_line(&["work", work, &rng.u64(100..600).to_string()], dir.path())?;
+            open_in_child(OURS.name, dir.path())
+        });
+        print_opens(work, &samples.collect::<Result<Vec<_>>>()?);
     }
-    let (millis, memory) =
-        (median(samples.iter().map(|s| s.0)), median(samples.iter().map(|s| s.1)));
-    println!(
-        "\nOpening after a kill, with 100,000 deferred and 10 M queued: {millis:.0} ms, {memory:.0} MiB"
-    );
     Ok(())
+}
+
+fn print_opens(moment: &str, samples: &[(f64, f64)]) {
+    let times = || samples.iter().map(|it| it.0);
+    let memory = samples.iter().map(|it| it.1).fold(0.0, f64::max);
+    let (usual, slowest) = (median(times()), times().fold(0.0, f64::max));
+    println!("| {moment} | {usual:.0} | {slowest:.0} | {memory:.0} |");
 }
 
 /// With a `keep-alive` of zero, a put that had to wait would fail.

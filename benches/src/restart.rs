@@ -31,9 +31,7 @@ pub fn run(args: &Args) -> Result<()> {
             let events = if round == 0 { events } else { top_up };
             until_first_line(&["fill", name, &events.to_string(), &batch.to_string()], dir.path())?;
             if round > 0 {
-                let report = until_first_line(&["open", name], dir.path())?;
-                let (millis, mebibytes) = report.trim().split_once(' ').context("no report")?;
-                samples.push((millis.parse::<f64>()?, mebibytes.parse::<f64>()?));
+                samples.push(open_in_child(name, dir.path())?);
             }
         }
     }
@@ -57,6 +55,13 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
+/// Gives the milliseconds to the first event, and the most mebibytes that were resident.
+pub fn open_in_child(name: &str, dir: &Path) -> Result<(f64, f64)> {
+    let report = until_first_line(&["open", name], dir)?;
+    let (millis, mebibytes) = report.trim().split_once(' ').context("no report")?;
+    Ok((millis.parse()?, mebibytes.parse()?))
+}
+
 pub fn run_if_child() -> Option<Result<()>> {
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
@@ -65,6 +70,9 @@ pub fn run_if_child() -> Option<Result<()>> {
         }
         [CHILD, dir, "open", name] => Some(open(Path::new(dir), name)),
         [CHILD, dir, "fill-deferred"] => Some(crate::consumers::fill(Path::new(dir))),
+        [CHILD, dir, "work", work, millis] => {
+            Some(crate::consumers::work_until_killed(Path::new(dir), work, millis))
+        }
         _ => None,
     }
 }

@@ -15,6 +15,9 @@ const FEWEST_BYTES: u64 = 512 << 10;
 const MOST_BYTES: u64 = 2 << 20;
 /// The same in [steps](Work::steps).
 const MOST_STEPS: u64 = 24 << 10;
+/// The log between two large checkpoints, which is kept between 4 and 16 times their size. An open
+/// reads it from the disk, so more would take longer than decoding the checkpoint does.
+const BYTES_IF_LARGE: u64 = 12 << 20;
 
 /// What it would take to replay some frames.
 #[derive(Debug, Clone, Copy, Default)]
@@ -115,7 +118,7 @@ impl Schedule {
 
     /// A large state is written less often, so that checkpoints stay a small share of the I/O.
     pub fn note_checkpoint_len(&self, len: u64) {
-        let excess = (16 * len).saturating_sub(MOST_BYTES);
+        let excess = BYTES_IF_LARGE.clamp(4 * len, 16 * len).saturating_sub(MOST_BYTES);
         let mut pending = self.pending.lock();
         pending.between_checkpoints = Work {
             bytes: (256 * len).clamp(self.fewest_bytes, self.most.bytes) + excess,

@@ -1,7 +1,7 @@
 //! Reading the checkpoint. One that cannot be read only makes replay start earlier.
 
 use std::io::{self, ErrorKind};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::io::Errno;
 
@@ -9,13 +9,29 @@ use super::directory::CHECKPOINT;
 use super::index::judge_snapshot;
 use super::unreadable::{is_media_error, read_around};
 use crate::disk::{Disk, OpenMode};
-use crate::log::state::State;
-use crate::log::state::snapshot::{ENVELOPE_LEN, Envelope};
+use crate::log::format::Position;
+use crate::log::state::snapshot::{ENVELOPE_LEN, Envelope, decode_head};
+use crate::log::state::{ChannelId, State};
 use crate::{Damage, Result};
+
+/// A checkpoint whose checksum holds. Decoding a large state is most of an open's work, so that
+/// waits until replay is known to start here.
+pub(crate) struct Checkpoint {
+    pub channel: ChannelId,
+    pub position: Position,
+    content: Box<dyn AsRef<[u8]>>,
+    path: PathBuf,
+}
+
+impl Checkpoint {
+    pub fn decode(&self) -> Result<Option<State>> {
+        judge_snapshot((*self.content).as_ref(), &self.path)
+    }
+}
 
 /// The checkpoint in `dir`, if there is an intact one. Only a caller that holds the exclusive
 /// lock may `map` it: a map of a file that shrinks kills the process.
-pub(crate) fn read(disk: &dyn Disk, dir: &Path, map: bool) -> Result<Option<State>> {
+pub(crate) fn read(disk: &dyn Disk, dir: &Path, map: bool) -> Result<Option<Checkpoint>> {
     let path = dir.join(CHECKPOINT);
     let content =
         map.then(|| disk.map(&path).ok()).flatten().map_or_else(|| read_copy(disk, &path), Ok);
@@ -24,8 +40,12 @@ pub(crate) fn read(disk: &dyn Disk, dir: &Path, map: bool) -> Result<Option<Stat
             let bytes = (*content).as_ref();
             let is_checkpoint =
                 Envelope::decode(bytes).is_some_and(|envelope| envelope.stride == 0);
-            Ok(judge_snapshot(bytes, &path)?
-                .filter(|state| is_checkpoint && state.position.offset > 0))
+            let Some((channel, position)) = decode_head(bytes) else {
+                // One from a later release is an error.
+                return judge_snapshot(bytes, &path).map(|_| None);
+            };
+            let checkpoint = Checkpoint { channel, position, content, path };
+            Ok((is_checkpoint && position.offset > 0).then_some(checkpoint))
         }
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
             Ok(None)

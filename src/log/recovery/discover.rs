@@ -8,7 +8,7 @@ use crate::Result;
 use crate::damage::Damage;
 use crate::disk::{DirEntry, Disk};
 use crate::error::IoContext;
-use crate::log::files::checkpoint;
+use crate::log::files::checkpoint::{self, Checkpoint};
 use crate::log::files::data_dir::{FurtherDir, Ownership};
 use crate::log::files::directory::{
     self, data_file_number, first_unrelated_entry, is_reserve, not_a_channel,
@@ -56,15 +56,7 @@ pub(crate) fn discover(
     files.add_listing(dir, &entries);
 
     // The newest file in the channel's own directory always names the other directories.
-    let at_home = match &checkpoint {
-        Some(checkpoint) if is_past_newest_snapshot(checkpoint, &files)? => None,
-        _ => newest_file_start(&files, None)?,
-    };
-    let checkpoint = checkpoint
-        .filter(|state| at_home.as_ref().is_none_or(|start| start.channel == state.channel));
-    let checkpoint_at = checkpoint.as_ref().map(|state| state.position);
-    let Some(mut state) = at_home.into_iter().chain(checkpoint).max_by_key(|state| state.position)
-    else {
+    let Some((mut state, checkpoint_at)) = latest_at_home(checkpoint, &files)? else {
         return without_snapshot(files, &entries);
     };
 
@@ -83,8 +75,32 @@ pub(crate) fn discover(
     }))
 }
 
-/// If so, that snapshot need not be decoded.
-fn is_past_newest_snapshot(checkpoint: &State, files: &DataFiles) -> Result<bool> {
+/// The later of the checkpoint and the newest intact snapshot, and the position of the checkpoint
+/// if it is this channel's. As a rule only the later one is decoded.
+fn latest_at_home(
+    checkpoint: Option<Checkpoint>,
+    files: &DataFiles,
+) -> Result<Option<(State, Option<Position>)>> {
+    if let Some(checkpoint) = &checkpoint
+        && is_past_newest_snapshot(checkpoint, files)?
+        && let Some(state) = checkpoint.decode()?
+    {
+        return Ok(Some((state, Some(checkpoint.position))));
+    }
+    match (checkpoint, newest_file_start(files, None)?) {
+        (None, start) => Ok(start.map(|start| (start, None))),
+        (Some(it), Some(start)) if it.channel != start.channel => Ok(Some((start, None))),
+        (Some(it), Some(start)) if it.position < start.position => {
+            Ok(Some((start, Some(it.position))))
+        }
+        (Some(it), start) => {
+            let decoded = it.decode()?.map(|state| (state, Some(it.position)));
+            Ok(decoded.or(start.map(|start| (start, None))))
+        }
+    }
+}
+
+fn is_past_newest_snapshot(checkpoint: &Checkpoint, files: &DataFiles) -> Result<bool> {
     let Some((newest, _)) = files.all().pop() else { return Ok(false) };
     let head = files.read_head(newest)?;
     Ok(head.is_some_and(|(channel, start)| {
