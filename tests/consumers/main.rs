@@ -5,6 +5,7 @@ mod asynchronous;
 mod dead_letters;
 mod deliveries;
 mod flipped_bytes;
+mod opening;
 mod races;
 mod readers;
 mod space;

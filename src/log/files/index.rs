@@ -15,7 +15,7 @@ use crate::error::IoContext;
 use crate::log::format::frame::SECTOR_LEN;
 use crate::log::format::{Position, VERSION};
 use crate::log::state::id_set::IdSet;
-use crate::log::state::snapshot::{self, Decoded, ENVELOPE_LEN, Envelope};
+use crate::log::state::snapshot::{self, Decoded, ENVELOPE_LEN, Envelope, Head};
 use crate::log::state::{ChannelId, State};
 use crate::sync::Mutex;
 use crate::{Error, Result};
@@ -258,34 +258,41 @@ impl DataFiles {
 
     /// The channel of a file's snapshot, and where its frames start.
     pub fn read_head(&self, number: u64) -> Result<Option<(ChannelId, Position)>> {
-        let (at, len) =
-            (Position { file: number, offset: 0 }, self.current_len(number)?.unwrap_or(0));
-        let first = self.read_copy_bytes(at, len)?.and_then(|(bytes, start)| {
-            snapshot::decode_head(&bytes).filter(|(_, position)| *position == start)
-        });
-        match first {
+        match self.read_first_head(number)? {
             Some(head) => Ok(Some(head)),
             None => Ok(self.read_start(number, false)?.state.map(|it| (it.channel, it.position))),
         }
     }
 
-    fn read_copy(&self, at: Position, file_len: u64) -> Result<Option<State>> {
-        let Some((bytes, start)) = self.read_copy_bytes(at, file_len)? else { return Ok(None) };
-        let state = judge_snapshot(&bytes, &self.path(at.file))?;
-        Ok(state.filter(|state| state.position == start))
+    /// It reads in parts, since new memory for a large snapshot costs more than the reading does.
+    fn read_first_head(&self, file: u64) -> Result<Option<(ChannelId, Position)>> {
+        const PART_LEN: u64 = 64 << 10;
+        let (start, len) = (Position { file, offset: 0 }, self.current_len(file)?.unwrap_or(0));
+        let Some(envelope) = self.read_envelope(start, len)? else { return Ok(None) };
+        let mut part = vec![0; envelope.len.min(PART_LEN) as usize];
+        self.read_around(&mut part, start)?;
+        let Some(mut head) = Head::new(&part) else { return Ok(None) };
+        for offset in (PART_LEN..envelope.len).step_by(PART_LEN as usize) {
+            part.truncate((envelope.len - offset) as usize);
+            let read = self.read_around(&mut part, start.at(offset))?;
+            head.add(&part[..read]);
+        }
+        Ok(head.finish().filter(|(_, position)| *position == start.at(2 * envelope.stride)))
     }
 
-    /// Also gives the position that the snapshot must have.
-    fn read_copy_bytes(&self, at: Position, file_len: u64) -> Result<Option<(Vec<u8>, Position)>> {
-        let mut bytes = vec![0; ENVELOPE_LEN];
+    fn read_copy(&self, at: Position, file_len: u64) -> Result<Option<State>> {
+        let Some(envelope) = self.read_envelope(at, file_len)? else { return Ok(None) };
+        let mut bytes = vec![0; envelope.len as usize];
         self.read_around(&mut bytes, at)?;
-        let Some(envelope) = Envelope::decode(&bytes) else { return Ok(None) };
-        if envelope.stride == 0 || at.offset + envelope.len > file_len {
-            return Ok(None);
-        }
-        bytes.resize(envelope.len as usize, 0);
+        let state = judge_snapshot(&bytes, &self.path(at.file))?;
+        Ok(state.filter(|state| state.position == at.at(2 * envelope.stride)))
+    }
+
+    /// `None` unless it is that of a data file's snapshot, and fits in the file.
+    fn read_envelope(&self, at: Position, file_len: u64) -> Result<Option<Envelope>> {
+        let mut bytes = [0; ENVELOPE_LEN];
         self.read_around(&mut bytes, at)?;
-        Ok(Some((bytes, at.at(2 * envelope.stride))))
+        Ok(Envelope::decode(&bytes).filter(|it| it.stride != 0 && at.offset + it.len <= file_len))
     }
 }
 

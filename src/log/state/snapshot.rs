@@ -91,11 +91,43 @@ pub(crate) fn decode(bytes: &[u8]) -> Decoded {
 
 /// The channel and the position of an intact snapshot. It spares decoding a large state.
 pub(crate) fn decode_head(bytes: &[u8]) -> Option<(ChannelId, Position)> {
-    let (envelope, bytes) = checked(bytes).filter(|(it, _)| (1..=VERSION).contains(&it.version))?;
-    let input = &mut ByteReader::new(&bytes[ENVELOPE_LEN..]);
-    let (channel, position) =
-        (ChannelId(input.take(16)?.try_into().ok()?), Position::decode(input)?);
-    Some((channel, position.at(position.offset + 2 * envelope.stride)))
+    Head::new(bytes)?.finish()
+}
+
+/// [`decode_head`] for bytes that come in parts.
+pub(crate) struct Head {
+    envelope: Envelope,
+    channel: ChannelId,
+    position: Position,
+    checksum: u32,
+    len: u64,
+}
+
+impl Head {
+    /// `first` must reach past the position.
+    pub fn new(first: &[u8]) -> Option<Self> {
+        let envelope = Envelope::decode(first).filter(|it| (1..=VERSION).contains(&it.version))?;
+        let first = &first[..envelope.len.min(first.len() as u64) as usize];
+        let input = &mut ByteReader::new(&first[ENVELOPE_LEN..]);
+        Some(Self {
+            envelope,
+            channel: ChannelId(input.take(16)?.try_into().ok()?),
+            position: Position::decode(input)?,
+            checksum: checksum(0, &first[CHECKED_FROM..]),
+            len: first.len() as u64,
+        })
+    }
+
+    pub fn add(&mut self, part: &[u8]) {
+        self.checksum = checksum(self.checksum, part);
+        self.len += part.len() as u64;
+    }
+
+    pub fn finish(self) -> Option<(ChannelId, Position)> {
+        let Self { envelope, channel, position, checksum, len } = self;
+        (len == envelope.len && checksum == envelope.checksum)
+            .then(|| (channel, position.at(position.offset + 2 * envelope.stride)))
+    }
 }
 
 fn checked(bytes: &[u8]) -> Option<(Envelope, &[u8])> {
@@ -211,6 +243,24 @@ fn decode_state(input: &mut ByteReader<'_>, version: u32) -> Option<State> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_head_counts_only_once_every_byte_has_been_added_unchanged() {
+        let state = State { position: Position { file: 3, offset: 200 }, ..State::default() };
+        let bytes = encode_checkpoint(&state);
+        let head_of = |bytes: &[u8]| {
+            let mut head = Head::new(&bytes[..50])?;
+            bytes[50..].chunks(3).for_each(|part| head.add(part));
+            head.finish()
+        };
+        assert_eq!(head_of(&bytes), Some((state.channel, state.position)));
+        assert_eq!(head_of(&bytes[..bytes.len() - 1]), None);
+        for at in 0..bytes.len() {
+            let mut flipped = bytes.clone();
+            flipped[at] ^= 1;
+            assert_eq!(head_of(&flipped), None, "byte {at}");
+        }
+    }
 
     #[test]
     fn a_snapshot_whose_queue_reaches_past_its_position_is_invalid() {
