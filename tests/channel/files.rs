@@ -1,5 +1,6 @@
-use std::fs;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::path::Path;
+use std::{fs, io};
 
 use file_channel::testing::SimDisk;
 use file_channel::{Error, Event, FileChannel, FileHolder, Transaction};
@@ -22,6 +23,27 @@ fn a_drained_channel_falls_to_one_data_file_a_spare_and_the_reserve() {
     let others: Vec<_> =
         file_names(&dir).into_iter().filter(|name| !name.starts_with("log-")).collect();
     assert_eq!(others, ["checkpoint", "pid", "reserve-1", "reserve-2", "spare-log"]);
+}
+
+#[test]
+fn a_large_checkpoint_is_written_and_keeps_its_mode_whatever_is_in_its_way() {
+    let obstacles: [fn(&Path) -> io::Result<()>; 3] =
+        [|_| Ok(()), |next| fs::create_dir(next), |next| symlink("nowhere", next)];
+    for obstacle in obstacles {
+        let dir = tempdir().unwrap();
+        let checkpoint = dir.path().join("checkpoint");
+        options().open(&dir).unwrap().close().unwrap();
+        fs::set_permissions(&checkpoint, fs::Permissions::from_mode(0o620)).unwrap();
+        obstacle(&dir.path().join("checkpoint-next")).unwrap();
+
+        let channel = options().open(&dir).unwrap();
+        let mut tx = channel.begin().unwrap();
+        (0..3).for_each(|name| tx.set_cursor(&name.to_string(), [7; 4000]).unwrap());
+        tx.commit().unwrap();
+        channel.checkpoint().unwrap();
+        let written = fs::metadata(&checkpoint).unwrap();
+        assert_eq!((written.len() > 12_000, written.mode() & 0o777), (true, 0o620));
+    }
 }
 
 #[test]

@@ -57,17 +57,15 @@ fn an_open_removes_an_unfinished_checkpoint_even_if_it_writes_only_small_ones() 
 }
 
 #[test]
-fn a_checkpoint_that_fails_leaves_the_last_one_and_nothing_else() {
+fn a_checkpoint_that_cannot_be_written_beside_the_last_overwrites_it() {
     for op in [Op::Create, Op::Allocate, Op::Write, Op::Rename] {
         let disk = SimDisk::new(1);
         let channel = large_channel(&disk);
-        let before = (disk.files(), disk.read_file(CHECKPOINT).unwrap());
+        let files = disk.files();
         disk.inject(Fault::short_write_then(ErrorKind::Other).on(op));
-        channel.checkpoint().unwrap_err();
-        assert!(before == (disk.files(), disk.read_file(CHECKPOINT).unwrap()), "{op:?}");
-
         channel.checkpoint().unwrap();
-        assert_eq!(bytes_replayed(&disk.fork()), 0);
+        assert_eq!(disk.files(), files, "{op:?}");
+        assert_eq!(bytes_replayed(&disk.fork()), 0, "{op:?}");
     }
 }
 

@@ -124,6 +124,8 @@ impl Disk for PinnedDisk {
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
         let (from, to) = (self.locate(from)?, self.locate(to)?);
+        // Mostly there is no file to replace. Some file systems have no modes to change.
+        let _ = from.take_mode_of(&to);
         Ok(sys::renameat(from.base(), from.path, to.base(), to.path)?)
     }
 
@@ -208,6 +210,13 @@ impl Location<'_> {
 
     fn remove(&self) -> io::Result<()> {
         Ok(sys::unlinkat(self.base(), self.path, AtFlags::empty())?)
+    }
+
+    /// For a file that is about to replace `other`, on which an operator may have set a mode.
+    fn take_mode_of(&self, other: &Location<'_>) -> io::Result<()> {
+        let replaced = sys::statat(other.base(), other.path, AtFlags::empty())?;
+        let mode = Mode::from_raw_mode(replaced.st_mode & 0o666);
+        Ok(sys::fchmod(self.open(OFlags::RDONLY | OFlags::NOFOLLOW)?, mode)?)
     }
 
     fn entries(&self) -> io::Result<Vec<(PathBuf, Stat)>> {

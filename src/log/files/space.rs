@@ -99,8 +99,10 @@ impl Space {
             let file = DataFile { path: dir.join(&entry.name), len: entry.len };
             if entry.name == SPARE && self.spare.is_none() && self.dirs.iter().any(|d| d == dir) {
                 self.spare = Some(file);
-            } else if entry.name == SPARE || entry.name == NEXT_CHECKPOINT {
+            } else if entry.name == SPARE {
                 self.files.delete(&file.path)?;
+            } else if entry.name == NEXT_CHECKPOINT {
+                self.files.delete(&file.path).unwrap_or_else(|error| tracing::warn!("{error}"));
             } else if let Some(slot) = RESERVE.iter().position(|name| entry.name == *name)
                 && dir == self.files.home()
             {

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use crate::Result;
 use crate::disk::{Disk, DiskFile, OpenMode, PAGE_LEN};
-use crate::error::{IoContext, is_out_of_space};
+use crate::error::IoContext;
 use crate::log::files::directory::{CHECKPOINT, NEXT_CHECKPOINT};
 use crate::log::files::index::DataFiles;
 use crate::log::files::segments::Segments;
@@ -112,10 +112,10 @@ impl CheckpointFile {
         bytes: &[u8],
         state: &State,
     ) -> io::Result<()> {
-        match (bytes.len() as u64 > PAGE_LEN).then(|| self.replace(disk, path, bytes)) {
-            Some(replaced) if !replaced.as_ref().is_err_and(is_out_of_space) => replaced?,
-            // On a full disk, a checkpoint that may be torn is better than one that falls behind.
-            _ => self.overwrite(disk, path, bytes, state.key.is_some())?,
+        // Where no second file can be made, as on a full disk, the old checkpoint must still go: it
+        // falls behind, and may hold values that are not encrypted.
+        if bytes.len() as u64 <= PAGE_LEN || self.replace(disk, path, bytes).is_err() {
+            self.overwrite(disk, path, bytes, state.key.is_some())?;
         }
         self.position = state.position;
         Ok(())
