@@ -15,8 +15,8 @@ const FEWEST_BYTES: u64 = 512 << 10;
 const MOST_BYTES: u64 = 2 << 20;
 /// The same in [steps](Work::steps).
 const MOST_STEPS: u64 = 24 << 10;
-/// The log between two large checkpoints, which is kept between 4 and 16 times their size. An open
-/// reads it from the disk, so more would take longer than decoding the checkpoint does.
+/// The log between two large checkpoints, where commits sync. It is kept between 4 and 16 times their
+/// size. An open reads it from the disk, so more would take longer than decoding the checkpoint does.
 const BYTES_IF_LARGE: u64 = 12 << 20;
 
 /// What it would take to replay some frames.
@@ -54,7 +54,7 @@ struct Pending {
     between_checkpoints: Work,
     /// Without a thread, the leader of each group does the work.
     has_thread: bool,
-    /// A checkpoint is more than one small write, and a thread is there to write it, or soon will be.
+    /// A checkpoint would hold up a commit, and a thread is there to write it, or soon will be.
     is_checkpoint_slow: bool,
     is_stopped: bool,
 }
@@ -143,7 +143,7 @@ impl Schedule {
         let mut pending = self.pending.lock();
         let (since, between) = (pending.since_checkpoint, pending.between_checkpoints);
         let is_checkpoint_due = since.bytes >= between.bytes || since.steps >= between.steps;
-        // With the log synced, a checkpoint is one small write: cheaper than waking a thread.
+        // With the log synced, a small checkpoint waits for no disk: cheaper than waking a thread.
         let checkpoint = is_checkpoint_due
             && !pending.is_checkpoint_slow
             && (is_log_synced || !pending.has_thread);

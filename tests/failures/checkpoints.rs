@@ -33,20 +33,25 @@ fn bytes_replayed(disk: &SimDisk) -> u64 {
 
 #[test]
 fn a_kill_during_a_checkpoint_costs_no_more_replay_than_one_before_it() {
-    let disk = SimDisk::new(1);
-    let channel = large_channel(&disk);
-    let before = bytes_replayed(&disk.fork());
-    disk.set_short_io(true);
-    disk.record_steps();
-    channel.checkpoint().unwrap();
+    let mut was_split = false;
+    for seed in 0..8 {
+        let disk = SimDisk::new(seed);
+        let channel = large_channel(&disk);
+        let before = bytes_replayed(&disk.fork());
+        disk.set_short_io(true);
+        disk.record_steps();
+        channel.checkpoint().unwrap();
 
-    let steps = disk.recorded_steps();
-    assert!(steps.iter().filter(|step| step.op == Op::Write).count() > 1, "no write was split");
-    for step in steps {
-        assert!(bytes_replayed(&step.disk.fork()) <= before, "{:?} of {:?}", step.op, step.path);
-        bytes_replayed(&step.disk.fork().power_cut());
+        let steps = disk.recorded_steps();
+        was_split |= steps.iter().filter(|step| step.op == Op::Write).count() > 1;
+        for step in steps {
+            let replayed = bytes_replayed(&step.disk.fork());
+            assert!(replayed <= before, "seed {seed}: {:?} of {:?}", step.op, step.path);
+            bytes_replayed(&step.disk.fork().power_cut());
+        }
+        assert_eq!(bytes_replayed(&disk.fork()), 0);
     }
-    assert_eq!(bytes_replayed(&disk.fork()), 0);
+    assert!(was_split, "no write was split");
 }
 
 #[test]
@@ -54,6 +59,17 @@ fn an_open_removes_an_unfinished_checkpoint_even_if_it_writes_only_small_ones() 
     let disk = closed_channel(0..205);
     disk.write_file(NEXT_CHECKPOINT, &[7; 10_000]).unwrap();
     assert_eq!(bytes_replayed(&disk), 0);
+}
+
+#[test]
+fn a_checkpoint_keeps_nothing_of_a_longer_unfinished_one() {
+    let disk = SimDisk::new(1);
+    let channel = large_channel(&disk);
+    disk.write_file(NEXT_CHECKPOINT, &b"secret".repeat(20_000)).unwrap();
+    channel.checkpoint().unwrap();
+    let checkpoint = disk.read_file("/channel/checkpoint").unwrap();
+    assert!(!checkpoint.windows(6).any(|bytes| bytes == b"secret"));
+    assert_eq!(bytes_replayed(&disk.fork()), 0);
 }
 
 #[test]

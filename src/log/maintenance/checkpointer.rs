@@ -3,8 +3,8 @@
 //! It is never synced. Nothing depends on it: one that is stale or fails its checksum only means
 //! that replay starts earlier.
 //!
-//! A kill can stop a write between two pages. So only a checkpoint of one page is overwritten in
-//! place; a longer one is written beside the last, and then renamed over it.
+//! A kill can stop a write between two pages. So a checkpoint of more than one page is written beside
+//! the last, and then renamed over it. It is overwritten in place only where that fails.
 
 use std::io::{self, IoSlice};
 use std::path::Path;
@@ -127,6 +127,8 @@ impl CheckpointFile {
         let file = disk.open(&next, OpenMode::Create)?;
         // At a rename, ext4 writes out whatever has no blocks yet, which would compete with the log.
         file.allocate(bytes.len() as u64)
+            // A longer file of this name is still there if removing it failed.
+            .and_then(|()| file.truncate(bytes.len() as u64))
             .and_then(|()| file.write_all_at(&mut [IoSlice::new(bytes)], 0))
             .and_then(|()| disk.rename(&next, path))
             .inspect_err(|_| drop(disk.remove(&next)))
