@@ -15,6 +15,8 @@ const FEWEST_BYTES: u64 = 512 << 10;
 const MOST_BYTES: u64 = 2 << 20;
 /// The same in [steps](Work::steps).
 const MOST_STEPS: u64 = 24 << 10;
+/// Up to this size, a checkpoint is one short write, which the leader of a group can make.
+pub(crate) const LARGEST_SMALL_CHECKPOINT: u64 = 128 << 10;
 /// The log between two large checkpoints, where commits sync. It is kept between 4 and 16 times their
 /// size. An open reads it from the disk, so more would take longer than decoding the checkpoint does.
 const BYTES_IF_LARGE: u64 = 12 << 20;
@@ -54,7 +56,7 @@ struct Pending {
     between_checkpoints: Work,
     /// Without a thread, the leader of each group does the work.
     has_thread: bool,
-    /// A checkpoint would hold up a commit, and a thread is there to write it, or soon will be.
+    /// Checkpoints are large, and a thread is there to write it, or soon will be.
     is_checkpoint_slow: bool,
     is_stopped: bool,
 }
@@ -124,7 +126,7 @@ impl Schedule {
             bytes: (256 * len).clamp(self.fewest_bytes, self.most.bytes) + excess,
             steps: self.most.steps.max(len / 128),
         };
-        pending.is_checkpoint_slow = pending.has_thread && excess > 0;
+        pending.is_checkpoint_slow = pending.has_thread && len > LARGEST_SMALL_CHECKPOINT;
     }
 
     /// For an open with a large state, whose copying would hold up the first calls.
@@ -143,7 +145,7 @@ impl Schedule {
         let mut pending = self.pending.lock();
         let (since, between) = (pending.since_checkpoint, pending.between_checkpoints);
         let is_checkpoint_due = since.bytes >= between.bytes || since.steps >= between.steps;
-        // With the log synced, a small checkpoint waits for no disk: cheaper than waking a thread.
+        // With the log synced, a small checkpoint is one short write: cheaper than waking a thread.
         let checkpoint = is_checkpoint_due
             && !pending.is_checkpoint_slow
             && (is_log_synced || !pending.has_thread);

@@ -36,13 +36,13 @@ fn a_large_checkpoint_is_written_and_keeps_its_mode_whatever_is_in_its_way() {
         fs::set_permissions(&checkpoint, fs::Permissions::from_mode(0o620)).unwrap();
         obstacle(&dir.path().join("checkpoint-next")).unwrap();
 
-        let channel = options().open(&dir).unwrap();
+        let channel = options().max_file_size(16 << 20).open(&dir).unwrap();
         let mut tx = channel.begin().unwrap();
-        (0..3).for_each(|name| tx.set_cursor(&name.to_string(), [7; 4000]).unwrap());
+        (0..40).for_each(|name| tx.set_cursor(&name.to_string(), [7; 4000]).unwrap());
         tx.commit().unwrap();
         channel.checkpoint().unwrap();
         let written = fs::metadata(&checkpoint).unwrap();
-        assert_eq!((written.len() > 12_000, written.mode() & 0o777), (true, 0o620));
+        assert_eq!((written.len() > 128 << 10, written.mode() & 0o777), (true, 0o620));
     }
 }
 

@@ -1,4 +1,4 @@
-//! Checkpoints of many pages, which a kill or a full disk can stop midway.
+//! Checkpoints of more than 128 KiB, which a kill or a full disk can stop midway.
 
 use std::io::ErrorKind;
 
@@ -14,7 +14,7 @@ const NEXT_CHECKPOINT: &str = "/channel/checkpoint-next";
 fn large_channel(disk: &SimDisk) -> FileChannel {
     let channel = options(disk).max_file_size(16 << 20).open(DIR).unwrap();
     let mut tx = channel.begin().unwrap();
-    (0..10).for_each(|name| tx.set_cursor(&name.to_string(), [7; 4000]).unwrap());
+    (0..40).for_each(|name| tx.set_cursor(&name.to_string(), [7; 4000]).unwrap());
     tx.commit().unwrap();
     fill(&channel, 0..200);
     channel.checkpoint().unwrap();
@@ -65,7 +65,7 @@ fn an_open_removes_an_unfinished_checkpoint_even_if_it_writes_only_small_ones() 
 fn a_checkpoint_keeps_nothing_of_a_longer_unfinished_one() {
     let disk = SimDisk::new(1);
     let channel = large_channel(&disk);
-    disk.write_file(NEXT_CHECKPOINT, &b"secret".repeat(20_000)).unwrap();
+    disk.write_file(NEXT_CHECKPOINT, &b"secret".repeat(50_000)).unwrap();
     channel.checkpoint().unwrap();
     let checkpoint = disk.read_file("/channel/checkpoint").unwrap();
     assert!(!checkpoint.windows(6).any(|bytes| bytes == b"secret"));
@@ -101,7 +101,7 @@ fn a_small_checkpoint_after_a_large_one_is_the_one_that_an_open_finds() {
     let disk = SimDisk::new(1);
     let channel = large_channel(&disk);
     let mut tx = channel.begin().unwrap();
-    (0..10).for_each(|name| tx.remove_cursor(&name.to_string()).unwrap());
+    (0..40).for_each(|name| tx.remove_cursor(&name.to_string()).unwrap());
     tx.commit().unwrap();
     channel.checkpoint().unwrap();
     assert_eq!(bytes_replayed(&disk.fork()), 0);

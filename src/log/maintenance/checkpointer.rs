@@ -3,8 +3,9 @@
 //! It is never synced. Nothing depends on it: one that is stale or fails its checksum only means
 //! that replay starts earlier.
 //!
-//! A kill can stop a write between two pages. So a checkpoint of more than one page is written beside
-//! the last, and then renamed over it. It is overwritten in place only where that fails.
+//! A kill can stop a write between two pages. So a large checkpoint is written beside the last, and
+//! then renamed over it. A small one is overwritten in place: that write is too short to be cut often,
+//! and a commit waits for it.
 
 use std::io::{self, IoSlice};
 use std::path::Path;
@@ -19,7 +20,7 @@ use crate::log::files::segments::Segments;
 use crate::log::files::syncer::Syncer;
 use crate::log::format::Position;
 use crate::log::ledger::Ledger;
-use crate::log::schedule::Schedule;
+use crate::log::schedule::{LARGEST_SMALL_CHECKPOINT, Schedule};
 use crate::log::state::{State, snapshot};
 use crate::log::write::appender::Appender;
 use crate::sync::{Mutex, Rank};
@@ -114,7 +115,9 @@ impl CheckpointFile {
     ) -> io::Result<()> {
         // Where no second file can be made, as on a full disk, the old checkpoint must still go: it
         // falls behind, and may hold values that are not encrypted.
-        if bytes.len() as u64 <= PAGE_LEN || self.replace(disk, path, bytes).is_err() {
+        if bytes.len() as u64 <= LARGEST_SMALL_CHECKPOINT
+            || self.replace(disk, path, bytes).is_err()
+        {
             self.overwrite(disk, path, bytes, state.key.is_some())?;
         }
         self.position = state.position;
