@@ -20,6 +20,8 @@ pub(crate) const LARGEST_SMALL_CHECKPOINT: u64 = 128 << 10;
 /// The log between two large checkpoints, where commits sync. It is kept between 4 and 16 times their
 /// size. An open reads it from the disk, so more would take longer than decoding the checkpoint does.
 const BYTES_IF_LARGE: u64 = 12 << 20;
+/// How many commits go ahead of a large state's first checkpoint.
+const FIRST_COMMITS: u64 = 16;
 
 /// What it would take to replay some frames.
 #[derive(Debug, Clone, Copy, Default)]
@@ -129,10 +131,12 @@ impl Schedule {
         pending.is_checkpoint_slow = pending.has_thread && len > LARGEST_SMALL_CHECKPOINT;
     }
 
-    /// For an open with a large state, whose copying would hold up the first calls.
+    /// For an open with a large state, whose copying would hold up the first calls. It is not put off
+    /// for long: a process that is killed again and again would leave ever more to replay.
     pub fn put_off_first_checkpoint(&self) {
-        self.note_checkpoint_begun();
-        self.pending.lock().is_checkpoint_slow = true;
+        let mut pending = self.pending.lock();
+        pending.since_checkpoint = Work { bytes: 0, steps: self.most.steps - FIRST_COMMITS };
+        pending.is_checkpoint_slow = true;
     }
 
     pub fn request_reclaim(&self) {
@@ -172,5 +176,23 @@ impl Schedule {
     pub fn stop(&self) {
         self.pending.lock().is_stopped = true;
         self.changed.notify_one();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_checkpoint_that_is_put_off_comes_due_after_a_few_small_commits() {
+        let schedule = Schedule::new(&Settings::default());
+        schedule.hand_to_thread();
+        schedule.put_off_first_checkpoint();
+        let is_due_after_commit = |_: &u32| {
+            schedule.note_frames(Work { bytes: 100, steps: 1 });
+            assert!(!schedule.due_for_leader(true).checkpoint);
+            schedule.due_for_thread(Duration::ZERO).unwrap().checkpoint
+        };
+        assert_eq!((1..1000).find(is_due_after_commit), Some(16));
     }
 }
