@@ -143,7 +143,7 @@ fn a_snapshot_is_as_documented() {
         dirs: vec![DataDir { path: "/d".into(), retired: false }],
         key: None,
         key_names: [(KEY, "k".into())].into(),
-        queue: FlumeEventQueue::from_runs([Box::new(run)]).unwrap(),
+        queue: FlumeEventQueue::from_iter([run]),
         cursors: [("c".into(), plain("v"))].into_iter().collect(),
         prepared: vec![PreparedTx {
             tx: 7,
@@ -215,7 +215,7 @@ fn a_snapshot_of_version_2_is_as_documented() {
         next_id: 8,
         totals: Totals { expired: 4, ..Totals::default() },
         times: Times { offset_ms: -2, last_ms: TIME_MS, gone_through_ms: 7 },
-        queue: FlumeEventQueue::from_runs([Box::new(run)]).unwrap(),
+        queue: FlumeEventQueue::from_iter([run]),
         ..State::new(channel())
     };
     state.change(&Change::AddReader { name: "b".into(), from: 6 }, 0);

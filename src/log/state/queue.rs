@@ -128,17 +128,16 @@ impl Sums {
     }
 }
 
-impl FlumeEventQueue {
-    /// `None` if the runs overlap or are out of order.
-    pub fn from_runs(runs: impl IntoIterator<Item = Box<Run>>) -> Option<Self> {
-        let (mut sums, mut end) = (Sums::default(), 0);
-        let keyed = runs.into_iter().map(|run| {
-            sums.add(&run);
-            (std::mem::replace(&mut end, run.ids.end) <= run.ids.start).then_some((end, run))
-        });
-        Some(Self { runs: keyed.collect::<Option<_>>()?, sums })
+/// The runs must not overlap.
+impl FromIterator<Run> for FlumeEventQueue {
+    fn from_iter<I: IntoIterator<Item = Run>>(runs: I) -> Self {
+        let mut sums = Sums::default();
+        let runs = runs.into_iter().inspect(|run| sums.add(run));
+        Self { runs: runs.map(|run| (run.ids.end, Box::new(run))).collect(), sums }
     }
+}
 
+impl FlumeEventQueue {
     pub fn len(&self) -> u64 {
         self.sums.events
     }
@@ -207,6 +206,12 @@ impl FlumeEventQueue {
         let stored: Vec<_> = self.stored(copy.ids.clone()).collect();
         self.remove(&Taken { ids: copy.ids.clone(), resume: Position::default() });
         stored.into_iter().filter_map(|ids| copy.part(ids)).for_each(|part| self.put_in(part));
+    }
+
+    /// Marks runs as copies, by their places in the queue.
+    pub fn mark_copies(&mut self, is_copy: impl Fn(usize) -> bool) {
+        let copies = self.runs.values_mut().enumerate().filter(|(index, _)| is_copy(*index));
+        copies.for_each(|(_, run)| run.is_copy = true);
     }
 
     /// Forgets borrowed files that are lost, so that the events which are not can still be served.

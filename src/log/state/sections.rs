@@ -6,7 +6,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::id_set::IdSet;
-use super::queue::Run;
 use super::readers::{ReaderState, Readers};
 use super::{State, Times};
 use crate::log::format::consumer::{Attempts, ReaderId, decode_offset, decode_reader};
@@ -71,11 +70,7 @@ fn encode_reader(id: ReaderId, reader: &ReaderState, out: &mut Vec<u8>) {
     });
 }
 
-pub(super) fn decode(
-    input: &mut ByteReader<'_>,
-    state: &mut State,
-    runs: &mut [Box<Run>],
-) -> Option<()> {
+pub(super) fn decode(input: &mut ByteReader<'_>, state: &mut State) -> Option<()> {
     let number = |input: &mut ByteReader<'_>| input.at_most(MAX_NUMBER);
     state.version = Version::V2;
     while !input.is_empty() {
@@ -92,11 +87,9 @@ pub(super) fn decode(
                     (number(fields)?, number(fields)?);
             }
             tag::COPIES => {
-                let bits = fields.bytes().filter(|bits| bits.len() == runs.len().div_ceil(8))?;
-                // Most runs are no copies, and need no visit.
-                let copies =
-                    (0..runs.len()).filter(|index| bits[index / 8] >> (index % 8) & 1 == 1);
-                copies.for_each(|index| runs[index].is_copy = true);
+                let len = state.queue.runs().len().div_ceil(8);
+                let bits = fields.bytes().filter(|bits| bits.len() == len)?;
+                state.queue.mark_copies(|index| bits[index / 8] >> (index % 8) & 1 == 1);
             }
             tag::PREPARED_READERS => {
                 let readers: Vec<ReaderId> = fields.list(decode_reader)?;

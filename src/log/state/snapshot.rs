@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 
-use super::queue::{FlumeEventQueue, Run};
+use super::queue::Run;
 use super::sections;
 use super::{ChannelId, DataDir, PreparedTx, State};
 use crate::Totals;
@@ -198,8 +198,10 @@ fn decode_state(input: &mut ByteReader<'_>, version: u32) -> Option<State> {
         key_names: input.list(|input| Some((KeyId::decode(input)??, input.text()?.to_owned())))?,
         ..State::default()
     };
-    let mut runs: Vec<Box<Run>> = input.list(|input| {
-        Some(Box::new(Run {
+    // Each run is checked as it is read: another pass over a large queue would slow an open.
+    let mut previous_end = 0;
+    state.queue = input.list(|input| {
+        let run = Run {
             ids: decode_ids(input).filter(|ids| ids.end - ids.start <= MAX_IN_FILE)?,
             start: Position::decode(input)?,
             end_offset: input.at_most(MAX_IN_FILE)?,
@@ -207,7 +209,11 @@ fn decode_state(input: &mut ByteReader<'_>, version: u32) -> Option<State> {
             key: KeyId::decode(input)?,
             borrowed_files: input.list(number)?,
             is_copy: false,
-        }))
+        };
+        let is_in_order = std::mem::replace(&mut previous_end, run.ids.end) <= run.ids.start;
+        // A pointer past the end of the log would make readers cache bytes that are yet to be written.
+        let points_back = run.start.at(run.end_offset) <= state.position;
+        (is_in_order && points_back && run.ids.end <= state.next_id).then_some(run)
     })?;
     state.cursors = input.list(|input| Some((input.text()?.to_owned(), Value::decode(input)?)))?;
     state.prepared = input.list(|input| {
@@ -222,20 +228,15 @@ fn decode_state(input: &mut ByteReader<'_>, version: u32) -> Option<State> {
         })
     })?;
     if version == Version::V2 as u32 {
-        sections::decode(input, &mut state, &mut runs)?;
+        sections::decode(input, &mut state)?;
     } else if let Some(only) = state.readers.by_id.get_mut(&FIRST_READER) {
         let Totals { dropped, skipped, repaired, .. } = state.totals;
         only.dropped = (dropped + skipped + repaired).min(MAX_NUMBER);
     }
-    // A pointer past the end of the log would make readers cache bytes that are yet to be written.
-    let points_back = |run: &Run| run.start.at(run.end_offset) <= state.position;
     let mut extents = state.prepared.iter().flat_map(|prepared| &prepared.extents);
-    if !runs.iter().all(|run| run.ids.end <= state.next_id && points_back(run))
-        || !extents.all(|extent| extent.position < state.position)
-    {
+    if !extents.all(|extent| extent.position < state.position) {
         return None;
     }
-    state.queue = FlumeEventQueue::from_runs(runs)?;
     state.settle_finished();
     Some(state)
 }
@@ -280,5 +281,17 @@ mod tests {
             matches!(decode(&encode_checkpoint(&state)), Decoded::Snapshot(_))
         };
         assert!(decodes(200) && !decodes(201));
+    }
+
+    #[test]
+    fn a_snapshot_whose_runs_overlap_or_reach_the_next_id_is_invalid() {
+        let decodes = |ids| {
+            let position = Position { file: 1, offset: 200 };
+            let runs = [1..5, ids].map(|ids| Run { ids, start: position, ..Run::default() });
+            let queue = runs.into_iter().collect();
+            let state = State { position, next_id: 9, queue, ..State::default() };
+            matches!(decode(&encode_checkpoint(&state)), Decoded::Snapshot(_))
+        };
+        assert!(decodes(5..9) && !decodes(4..9) && !decodes(5..10));
     }
 }
