@@ -17,6 +17,7 @@ mod full_disk;
 #[path = "../common/heap.rs"]
 mod heap;
 mod limits;
+mod long_frames;
 mod memory;
 mod reports;
 mod rescue;

@@ -20,8 +20,7 @@ use crate::disk::PAGE_LEN;
 use crate::log::files::index::DataFiles;
 use crate::log::files::scanner::{Frame, Scanner};
 use crate::log::format::Position;
-use crate::log::format::frame::HEADER_LEN;
-use crate::log::format::frame::{LONG_FRAME, SEAL_ROOM, is_at_start};
+use crate::log::format::frame::{FrameHeader, HEADER_LEN, LONG_FRAME, SEAL_ROOM, is_at_start};
 use crate::log::format::record::Verdict;
 use crate::log::state::queue::Run;
 use crate::log::state::{ID_SKIP, State};
@@ -268,6 +267,7 @@ impl Replay {
     fn is_complete(&mut self, frame: &Frame, len: u64) -> Result<bool> {
         let at = frame.header.position;
         if at.offset < self.out.confirmed
+            || self.is_confirmed_by_next(&frame.header, len)?
             || self.scanner.events(&frame.header, len)?.1
             || self.is_confirmed(at, len)?
         {
@@ -280,6 +280,20 @@ impl Replay {
             self.out.torn_tail = None;
         }
         Ok(is_hidden)
+    }
+
+    /// Spares an open the reading of a long frame's events, if the next header says that a sync
+    /// covered them.
+    fn is_confirmed_by_next(&mut self, header: &FrameHeader, len: u64) -> Result<bool> {
+        if self.mode != ScanMode::Opening || u64::from(header.events.len) < BLOCK_LEN {
+            return Ok(false);
+        }
+        let next = self.scanner.header(header.end(), len)?;
+        let Some(next) = next.filter(|next| next.synced >= header.end().offset) else {
+            return Ok(false);
+        };
+        self.out.confirmed = next.synced;
+        Ok(true)
     }
 
     fn apply(&mut self, Frame { header, records }: &Frame) {
