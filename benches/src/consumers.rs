@@ -17,6 +17,7 @@ use crate::restart::open_in_child;
 const WAITING: usize = 100_000;
 const HOUR: Duration = Duration::from_secs(3600);
 const SINGLE_PUTS: &str = "during puts of one";
+const MEDIUM_PUTS: &str = "during puts of 100";
 const LARGE_PUTS: &str = "during puts of 1,000";
 const PUTS_AND_TAKES: &str = "during puts and takes of 1,000";
 
@@ -111,7 +112,12 @@ pub fn work_until_killed(dir: &Path, work: &str, millis: &str) -> Result<()> {
         // Only if the parent has died.
         std::process::exit(1)
     });
-    bodies.batches(0, if work == SINGLE_PUTS { 1 } else { 1000 }).try_for_each(|batch| {
+    let batch_len = match work {
+        SINGLE_PUTS => 1,
+        MEDIUM_PUTS => 100,
+        _ => 1000,
+    };
+    bodies.batches(0, batch_len).try_for_each(|batch| {
         put(&channel, batch)?;
         if work == PUTS_AND_TAKES { take(&channel, batch.len()) } else { Ok(()) }
     })
@@ -134,9 +140,11 @@ fn open_with_deferred_events(args: &Args) -> Result<()> {
     print_opens("just after deferring them", &samples.collect::<Result<Vec<_>>>()?);
 
     until_first_line(&["fill-deferred"], dir.path())?;
-    for work in [SINGLE_PUTS, LARGE_PUTS, PUTS_AND_TAKES] {
+    for work in [SINGLE_PUTS, MEDIUM_PUTS, LARGE_PUTS, PUTS_AND_TAKES] {
+        // Long enough to reach the next checkpoint.
+        let millis = if work == SINGLE_PUTS { 100..5000 } else { 100..600 };
         let samples = (0..4 * args.rounds).map(|_| {
-            until_first_line(&["work", work, &rng.u64(100..600).to_string()], dir.path())?;
+            until_first_line(&["work", work, &rng.u64(millis.clone()).to_string()], dir.path())?;
             open_in_child(OURS.name, dir.path())
         });
         print_opens(work, &samples.collect::<Result<Vec<_>>>()?);
