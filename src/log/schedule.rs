@@ -15,6 +15,10 @@ const FEWEST_BYTES: u64 = 512 << 10;
 const MOST_BYTES: u64 = 2 << 20;
 /// The same in [steps](Work::steps).
 const MOST_STEPS: u64 = 24 << 10;
+/// Reading this much from the disk takes about as long as replaying a frame.
+const BYTES_PER_STEP: u64 = 256;
+/// An open steps over the rest of a frame's events.
+const MOST_READ_OF_FRAME: u64 = 64 << 10;
 /// Up to this size, a checkpoint is one short write, which the leader of a group can make.
 pub(crate) const LARGEST_SMALL_CHECKPOINT: u64 = 128 << 10;
 /// The log between two large checkpoints, where commits sync. It is kept between 4 and 16 times their
@@ -27,7 +31,8 @@ const FIRST_COMMITS: u64 = 16;
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Work {
     bytes: u64,
-    /// One for each frame, and more for the records that take a search of the state each.
+    /// One for each frame, and more for the bytes that an open reads of it, and for the records that
+    /// take a search of the state each.
     steps: u64,
 }
 
@@ -103,7 +108,7 @@ impl Schedule {
         let scattered = records.takes.len().saturating_sub(1) + records.consumer.attempts.len();
         Work {
             bytes: len + growth * self.most.bytes / self.tolerated_growth,
-            steps: 1 + 4 * scattered as u64,
+            steps: 1 + len.min(MOST_READ_OF_FRAME) / BYTES_PER_STEP + 4 * scattered as u64,
         }
     }
 

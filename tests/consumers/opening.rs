@@ -29,12 +29,18 @@ fn a_large_checkpoint_is_followed_by_no_more_than_12_mib_of_log() {
     let len = world.disk.read_file(Path::new(DIR).join("checkpoint")).unwrap().len();
     assert!(len > 1 << 20, "a checkpoint of {len} bytes is not large");
 
-    let most_replayed = (0..8).map(|_| {
-        put(&channel, &vec![Event::new(vec![7; 1 << 20]); 3]);
-        let reopened = options.clone().disk(world.disk.fork()).open(DIR).unwrap();
-        assert_eq!(reopened.stats().events, channel.stats().events);
-        reopened.recovery().replayed_bytes
-    });
-    let most_replayed = most_replayed.max().unwrap();
-    assert!((6 << 20..=12 << 20).contains(&most_replayed), "{most_replayed}");
+    let most_replayed = |frame_len: usize| {
+        let replayed = (0..14).map(|_| {
+            (0..(1 << 20) / frame_len)
+                .for_each(|_| put(&channel, &[Event::new(vec![7; frame_len])]));
+            let reopened = options.clone().disk(world.disk.fork()).open(DIR).unwrap();
+            assert_eq!(reopened.stats().events, channel.stats().events);
+            reopened.recovery().replayed_bytes
+        });
+        replayed.max().unwrap()
+    };
+    // An open reads short frames whole, and only the start of long ones.
+    let (short, long) = (most_replayed(16 << 10), most_replayed(1 << 20));
+    assert!((3 << 20..=6 << 20).contains(&short), "{short}");
+    assert!((6 << 20..=12 << 20).contains(&long), "{long}");
 }
