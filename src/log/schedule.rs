@@ -3,7 +3,7 @@
 use std::ops::Add;
 use std::time::Duration;
 
-use super::format::frame::FrameHeader;
+use super::format::frame::{FrameHeader, SKIPPABLE_LEN};
 use super::format::record::Records;
 use crate::SyncPolicy;
 use crate::settings::Settings;
@@ -17,15 +17,14 @@ const MOST_BYTES: u64 = 2 << 20;
 const MOST_STEPS: u64 = 24 << 10;
 /// Reading this much from the disk takes about as long as replaying a frame.
 const BYTES_PER_STEP: u64 = 256;
-/// An open steps over the rest of a frame's events.
-const MOST_READ_OF_FRAME: u64 = 64 << 10;
 /// Up to this size, a checkpoint is one short write, which the leader of a group can make.
 pub(crate) const LARGEST_SMALL_CHECKPOINT: u64 = 128 << 10;
 /// The log between two large checkpoints, where commits sync. It is kept between 4 and 16 times their
-/// size. An open reads it from the disk, so more would take longer than decoding the checkpoint does.
+/// size. More would take an open longer than decoding the checkpoint does. Short frames reach the
+/// bound on steps sooner.
 const BYTES_IF_LARGE: u64 = 12 << 20;
-/// How many commits go ahead of a large state's first checkpoint.
-const FIRST_COMMITS: u64 = 16;
+/// The steps, or small commits, that go ahead of a large state's first checkpoint.
+const FIRST_STEPS: u64 = 16;
 
 /// What it would take to replay some frames.
 #[derive(Debug, Clone, Copy, Default)]
@@ -63,7 +62,7 @@ struct Pending {
     between_checkpoints: Work,
     /// Without a thread, the leader of each group does the work.
     has_thread: bool,
-    /// Checkpoints are large, and a thread is there to write it, or soon will be.
+    /// Checkpoints are large, and a thread is there to write them, or soon will be.
     is_checkpoint_slow: bool,
     is_stopped: bool,
 }
@@ -108,7 +107,7 @@ impl Schedule {
         let scattered = records.takes.len().saturating_sub(1) + records.consumer.attempts.len();
         Work {
             bytes: len + growth * self.most.bytes / self.tolerated_growth,
-            steps: 1 + len.min(MOST_READ_OF_FRAME) / BYTES_PER_STEP + 4 * scattered as u64,
+            steps: 1 + len.min(SKIPPABLE_LEN) / BYTES_PER_STEP + 4 * scattered as u64,
         }
     }
 
@@ -140,7 +139,7 @@ impl Schedule {
     /// for long: a process that is killed again and again would leave ever more to replay.
     pub fn put_off_first_checkpoint(&self) {
         let mut pending = self.pending.lock();
-        pending.since_checkpoint = Work { bytes: 0, steps: self.most.steps - FIRST_COMMITS };
+        pending.since_checkpoint = Work { bytes: 0, steps: self.most.steps - FIRST_STEPS };
         pending.is_checkpoint_slow = true;
     }
 

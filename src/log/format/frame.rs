@@ -13,6 +13,9 @@ pub(crate) const SEAL_ROOM: u64 = 64;
 /// A longer frame must be at the start of its file. That bounds how far an open has to look past
 /// a bad frame to tell damage from a torn tail.
 pub(crate) const LONG_FRAME: u64 = (4 << 20) + (64 << 10);
+/// An open steps over a frame's events if they are this long and a later frame confirms them. Shorter
+/// ones come with the block that it reads anyway.
+pub(crate) const SKIPPABLE_LEN: u64 = 64 << 10;
 
 /// Whether a file whose frames start at `frames_start` holds nothing much before `offset`.
 pub(crate) fn is_at_start(offset: u64, frames_start: u64) -> bool {

@@ -5,7 +5,7 @@
 //!
 //! A kill can stop a write between two pages. So a large checkpoint is written beside the last, and
 //! then renamed over it. A small one is overwritten in place: that write is too short to be cut often,
-//! and a commit waits for it.
+//! and the slower way would hold up the commit whose leader writes it.
 
 use std::io::{self, IoSlice};
 use std::path::Path;

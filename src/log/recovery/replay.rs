@@ -20,7 +20,9 @@ use crate::disk::PAGE_LEN;
 use crate::log::files::index::DataFiles;
 use crate::log::files::scanner::{Frame, Scanner};
 use crate::log::format::Position;
-use crate::log::format::frame::{FrameHeader, HEADER_LEN, LONG_FRAME, SEAL_ROOM, is_at_start};
+use crate::log::format::frame::{
+    FrameHeader, HEADER_LEN, LONG_FRAME, SEAL_ROOM, SKIPPABLE_LEN, is_at_start,
+};
 use crate::log::format::record::Verdict;
 use crate::log::state::queue::Run;
 use crate::log::state::{ID_SKIP, State};
@@ -282,14 +284,16 @@ impl Replay {
         Ok(is_hidden)
     }
 
-    /// Spares an open the reading of a long frame's events, if the next header says that a sync
-    /// covered them.
+    /// Spares an open the reading of many events, if the next header says that a sync covered them.
     fn is_confirmed_by_next(&mut self, header: &FrameHeader, len: u64) -> Result<bool> {
-        if self.mode != ScanMode::Opening || u64::from(header.events.len) < BLOCK_LEN {
+        if self.mode != ScanMode::Opening || u64::from(header.events.len) < SKIPPABLE_LEN {
             return Ok(false);
         }
         let next = self.scanner.header(header.end(), len)?;
-        let Some(next) = next.filter(|next| next.synced >= header.end().offset) else {
+        // A header of another epoch may be a leftover, which says nothing about this frame.
+        let confirms =
+            |next: &FrameHeader| next.epoch == header.epoch && next.synced >= header.end().offset;
+        let Some(next) = next.filter(confirms) else {
             return Ok(false);
         };
         self.out.confirmed = next.synced;
