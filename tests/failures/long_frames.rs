@@ -1,4 +1,4 @@
-//! Replay of long frames, whose events an open does not read once a later frame has confirmed them.
+//! Replay of frames with 64 KiB of events or more, which an open steps over if they are confirmed.
 
 use std::time::Duration;
 
@@ -21,7 +21,9 @@ fn killed() -> SimDisk {
     let disk = SimDisk::new(1);
     let channel = large(&disk).open(DIR).unwrap();
     let first_checkpoint = disk.read_file(CHECKPOINT).unwrap();
-    (0..FRAMES).for_each(|n| drop(put(&channel, n * BATCH..(n + 1) * BATCH).unwrap()));
+    for n in 0..FRAMES {
+        put(&channel, n * BATCH..(n + 1) * BATCH).unwrap();
+    }
     let killed = disk.kill();
     killed.write_file(CHECKPOINT, &first_checkpoint).unwrap();
     killed
