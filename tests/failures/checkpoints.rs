@@ -12,7 +12,7 @@ const NEXT_CHECKPOINT: &str = "/channel/checkpoint-next";
 /// Holds the events 0 to 204. Cursors make its state large, and the last five events follow the
 /// checkpoint.
 fn large_channel(disk: &SimDisk) -> FileChannel {
-    let channel = options(disk).max_file_size(16 << 20).open(DIR).unwrap();
+    let channel = with_large_files(disk).open(DIR).unwrap();
     let mut tx = channel.begin().unwrap();
     (0..40).for_each(|name| tx.set_cursor(&name.to_string(), [7; 4000]).unwrap());
     tx.commit().unwrap();
@@ -25,7 +25,7 @@ fn large_channel(disk: &SimDisk) -> FileChannel {
 /// Checks that an open finds every event, and leaves nothing of an unfinished checkpoint.
 #[track_caller]
 fn bytes_replayed(disk: &SimDisk) -> u64 {
-    let channel = options(disk).max_file_size(16 << 20).open(DIR).unwrap();
+    let channel = with_large_files(disk).open(DIR).unwrap();
     assert!(!disk.files().contains(&NEXT_CHECKPOINT.into()));
     assert_eq!(drain(&channel), list(0..205));
     channel.recovery().replayed_bytes
@@ -67,7 +67,7 @@ fn a_checkpoint_keeps_nothing_of_a_longer_unfinished_one() {
     let channel = large_channel(&disk);
     disk.write_file(NEXT_CHECKPOINT, &b"secret".repeat(50_000)).unwrap();
     channel.checkpoint().unwrap();
-    let checkpoint = disk.read_file("/channel/checkpoint").unwrap();
+    let checkpoint = disk.read_file(CHECKPOINT).unwrap();
     assert!(!checkpoint.windows(6).any(|bytes| bytes == b"secret"));
     assert_eq!(bytes_replayed(&disk.fork()), 0);
 }

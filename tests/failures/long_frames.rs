@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use file_channel::SyncPolicy;
 use file_channel::testing::SimDisk;
-use file_channel::{FileOptions, SyncPolicy};
 
 use crate::frames::repair_and_drain;
 use crate::support::*;
@@ -12,14 +12,10 @@ use crate::support::*;
 const BATCH: u64 = 4000;
 const FRAMES: u64 = 8;
 
-fn large(disk: &SimDisk) -> FileOptions {
-    options(disk).max_file_size(16 << 20)
-}
-
 /// Killed, with every frame after the checkpoint.
 fn killed() -> SimDisk {
     let disk = SimDisk::new(1);
-    let channel = large(&disk).open(DIR).unwrap();
+    let channel = with_large_files(&disk).open(DIR).unwrap();
     let first_checkpoint = disk.read_file(CHECKPOINT).unwrap();
     for n in 0..FRAMES {
         put(&channel, n * BATCH..(n + 1) * BATCH).unwrap();
@@ -33,7 +29,7 @@ fn killed() -> SimDisk {
 fn an_open_does_not_read_the_events_of_a_confirmed_long_frame() {
     let open = |disk: &SimDisk| {
         let before = disk.counters().bytes_read;
-        let channel = large(disk).open(DIR).unwrap();
+        let channel = with_large_files(disk).open(DIR).unwrap();
         (channel, disk.counters().bytes_read - before)
     };
     let disk = killed();
@@ -57,7 +53,7 @@ fn a_taker_meets_the_damage_that_the_open_did_not_read() {
     unreadable.make_unreadable(&file, offset..offset + 1).unwrap();
 
     for (disk, most_lost) in [(flipped, 1), (unreadable, 4096 / BODY_LEN + 2)] {
-        let (taken, error) = try_drain(&large(&disk.fork()).open(DIR).unwrap());
+        let (taken, error) = try_drain(&with_large_files(&disk.fork()).open(DIR).unwrap());
         assert!(error.is_some() && (BATCH..=bad).contains(&(taken.len() as u64)), "{error:?}");
 
         let taken = repair_and_drain(&disk);
@@ -71,14 +67,14 @@ fn a_taker_meets_the_damage_that_the_open_did_not_read() {
 fn a_power_cut_leaves_whole_long_frames_whether_or_not_they_were_synced() {
     for sync in [SyncPolicy::Commit, SyncPolicy::Interval(Duration::from_secs(3600))] {
         let disk = SimDisk::new(1);
-        let channel = large(&disk).sync(sync).open(DIR).unwrap();
+        let channel = with_large_files(&disk).sync(sync).open(DIR).unwrap();
         disk.record_steps();
         for n in 0..FRAMES {
             put(&channel, n * BATCH..(n + 1) * BATCH).unwrap();
             disk.acknowledge();
         }
         for step in disk.recorded_steps() {
-            let taken = drain(&large(&step.disk.power_cut()).open(DIR).unwrap());
+            let taken = drain(&with_large_files(&step.disk.power_cut()).open(DIR).unwrap());
             let frames = taken.len() as u64 / BATCH;
             assert_eq!(taken, list(0..frames * BATCH));
             assert!(sync != SyncPolicy::Commit || frames >= step.acknowledged);

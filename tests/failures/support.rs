@@ -22,6 +22,10 @@ pub fn options(disk: &SimDisk) -> FileOptions {
         .keep_alive(Duration::ZERO)
 }
 
+pub fn with_large_files(disk: &SimDisk) -> FileOptions {
+    options(disk).max_file_size(16 << 20)
+}
+
 #[track_caller]
 pub fn open(disk: &SimDisk) -> FileChannel {
     options(disk).open(DIR).expect("the channel opens unaided")
